@@ -1,0 +1,97 @@
+//! The gateway directory that is measured: the standard policies, unchanged, and 1,000 agents.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use gatewright::digest::sha256_hex;
+use serde_json::json;
+
+pub const AGENTS: usize = 1_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scale {
+    /// 10 tools on a server.
+    Usual,
+    /// 1,000 tools, and 10,000 more policies.
+    Large,
+}
+
+pub fn key_of(agent: usize) -> String {
+    format!("gw_{agent:048}")
+}
+
+pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale) {
+    let tools = if scale == Scale::Large { 1_000 } else { 10 };
+    let credential = json!({"Authorization": "Bearer 4f9d2c7e8b1a4d6f9c3e5a7b2d8f1c4e"});
+    let servers = json!({"mcpServers": {
+        "echo": {"url": format!("http://{upstream}/mcp?tools={tools}"), "headers": credential, "capability": "echo.use"},
+        "closed": {"url": format!("http://{upstream}/mcp?tools=1")},
+    }});
+    let schema = json!({"account": {"type": "number"}, "note": {"type": "string"}});
+    let endpoint = json!({"key": "bench", "tools": [
+        {"key": "find", "sourceType": "query", "inputSchema": schema},
+        {"key": "raise", "sourceType": "automation", "inputSchema": schema},
+        {"key": "echo", "sourceType": "server"},
+    ]});
+    let body = r#"{"$select": ["id", "total"], "$where": {"account_id": {{account}}, "note": "{{note}}"}}"#;
+    let query = json!({"key": "find", "connector": "stack9_api",
+        "queryTemplate": {"method": "post", "path": "/invoice/search", "bodyParams": body}});
+    let automation =
+        json!({"key": "raise", "app": "crm", "triggerType": "webhook", "triggerParams": {"path": "/raise"}});
+    let connector = json!({"key": "stack9_api", "type": "stack9_api",
+        "configuration": {"baseUrl": format!("http://{upstream}"), "headers": credential}});
+    let files = [
+        ("mcps/servers.json", servers.to_string()),
+        ("mcps/bench.json", endpoint.to_string()),
+        ("mcps/queries/find.json", query.to_string()),
+        ("mcps/automations/raise.json", automation.to_string()),
+        ("mcps/connectors/stack9_api.json", connector.to_string()),
+        ("policies/standard.cedar", include_str!("../../policies/standard.cedar").to_owned()),
+        ("policies/roster.toml", roster()),
+        (
+            "policies/more.cedar",
+            if scale == Scale::Large { (0..10_000).map(policy).collect() } else { String::new() },
+        ),
+    ];
+    for (name, text) in files {
+        let path = dir.join(name);
+        std::fs::create_dir_all(path.parent().expect("a folder")).expect("a writable directory");
+        std::fs::write(path, text).expect("a writable directory");
+    }
+}
+
+fn roster() -> String {
+    let agents = (0..AGENTS).map(|agent| {
+        let digest = sha256_hex(key_of(agent).as_bytes());
+        format!(
+            "[agents.\"acme::bot{agent}\"]\nkeys = [\"sha256:{digest}\"]\ngroups = [\"team{}\"]\n",
+            agent % 50
+        )
+    });
+    let grants =
+        "role = \"analyst\"\napps = { crm = 3 }\nbindings = [\"echo\"]\ncapabilities = [\"echo.use\"]\n";
+    let groups = (0..50).map(|team| format!("[groups.team{team}]\n{grants}"));
+    let rest = "[roles.analyst]\nread = [\"invoice\"]\n[automations.raise]\napp = \"crm\"\nrole = 3\n";
+    agents.chain(groups).collect::<String>() + rest
+}
+
+/// Each tool gets a rule for everyone, and each agent one for every tool, so two more rules read the
+/// arguments of every call. The others pair an agent or a team with a tool.
+fn policy(number: usize) -> String {
+    let (own, other) = (number % 1_000, (number * 13 + number / 1_000) % 1_000);
+    let scope = match number / 1_000 {
+        0 => format!("principal, action == Action::\"echo.tool{own}\", resource"),
+        1 => format!("principal == Agent::\"acme::bot{own}\", action in Action::\"upstream\", resource"),
+        2..=5 => format!(
+            "principal == Agent::\"acme::bot{own}\", action == Action::\"echo.tool{other}\", resource"
+        ),
+        _ => format!(
+            "principal in Group::\"team{}\", action == Action::\"echo.tool{other}\", resource",
+            number % 50
+        ),
+    };
+    format!(
+        "forbid ({scope})\nwhen {{ context.args has account && context.args.account > {} }};\n",
+        1_000_000 + number
+    )
+}

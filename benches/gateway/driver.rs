@@ -1,0 +1,84 @@
+//! Sends a fixed number of calls over keep-alive connections, and checks every reply.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1::{SendRequest, handshake};
+use hyper_util::rt::TokioIo;
+
+#[derive(Clone)]
+pub struct Call {
+    path: &'static str,
+    pub headers: HeaderMap,
+    body: Bytes,
+}
+
+#[derive(Clone)]
+pub struct Load {
+    pub calls: Arc<[Call]>,
+    pub expected: &'static str,
+    pub least_reply_bytes: usize,
+}
+
+impl Call {
+    pub fn new(path: &'static str, key: &str, body: String) -> Call {
+        let mut headers = HeaderMap::new();
+        headers.insert("host", HeaderValue::from_static("localhost"));
+        headers.insert("content-type", HeaderValue::from_static("application/json"));
+        headers.insert("accept", HeaderValue::from_static("application/json, text/event-stream"));
+        headers.insert("api-key", key.parse().expect("a header value"));
+        Call { path, headers, body: body.into() }
+    }
+
+    async fn send(&self, connection: &mut SendRequest<Full<Bytes>>) -> Response<Bytes> {
+        let mut request = Request::post(self.path).body(Full::new(self.body.clone())).expect("a request");
+        *request.headers_mut() = self.headers.clone();
+        connection.ready().await.expect("an open connection");
+        let (head, body) = connection.send_request(request).await.expect("a response").into_parts();
+        Response::from_parts(head, body.collect().await.expect("a whole body").to_bytes())
+    }
+}
+
+pub async fn run(address: SocketAddr, load: &Load, connections: usize, calls: usize) {
+    let next = Arc::new(AtomicUsize::new(0));
+    let mut senders = tokio::task::JoinSet::new();
+    for _ in 0..connections {
+        let (load, next) = (load.clone(), Arc::clone(&next));
+        senders.spawn(async move {
+            let mut connection = connect(address).await;
+            while let Some(number) =
+                Some(next.fetch_add(1, Ordering::Relaxed)).filter(|number| *number < calls)
+            {
+                let reply =
+                    load.calls.get(number % load.calls.len()).expect("a call").send(&mut connection).await;
+                let body = reply.body();
+                let is_right = body.len() >= load.least_reply_bytes
+                    && memchr::memmem::find(body, load.expected.as_bytes()).is_some();
+                assert!(
+                    reply.status() == 200 && is_right,
+                    "wrong reply: {:.300}",
+                    String::from_utf8_lossy(body)
+                );
+            }
+        });
+    }
+    senders.join_all().await;
+}
+
+pub async fn open_session(address: SocketAddr, call: &Call) -> HeaderValue {
+    let body = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}"#;
+    let reply = Call { body: body.into(), ..call.clone() }.send(&mut connect(address).await).await;
+    reply.headers().get("mcp-session-id").expect("a session").clone()
+}
+
+async fn connect(address: SocketAddr) -> SendRequest<Full<Bytes>> {
+    let stream = tokio::net::TcpStream::connect(address).await.expect("a listener");
+    stream.set_nodelay(true).expect("a TCP socket");
+    let (sender, connection) = handshake(TokioIo::new(stream)).await.expect("HTTP/1.1");
+    tokio::spawn(connection);
+    sender
+}

@@ -1,0 +1,121 @@
+//! The command line.
+
+mod audit;
+mod check;
+mod demo;
+mod init;
+mod key;
+mod serve;
+mod watch;
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use tracing_subscriber::EnvFilter;
+
+/// An MCP gateway: Cedar decides every call, and a durable audit records it.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 good, 1 a finding, 2 a usage or configuration error, 3 could not decide."
+)]
+struct Cli {
+    /// The gateway directory
+    #[arg(long, global = true, default_value = ".")]
+    dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway with sample backends, and show an allowed call and a refused one
+    Demo(demo::Options),
+    /// Write the standard policies, an empty roster and mcps/. Overwrites nothing
+    Init(init::Options),
+    /// Run the gateway
+    Serve(serve::Options),
+    /// Make the running gateway load its files again
+    Reload,
+    /// Validate the directory
+    Check {
+        #[arg(long, default_value = "text")]
+        format: Format,
+    },
+    /// Print the Cedar schema that policies are validated against
+    Schema,
+    /// Make, list and revoke API keys
+    #[command(subcommand)]
+    Key(key::Command),
+    /// Read and verify the audit
+    #[command(subcommand)]
+    Audit(audit::Command),
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy)]
+enum Exit {
+    Good = 0,
+    Finding = 1,
+    Unusable = 2,
+    Undecided = 3,
+}
+
+type Error = Box<dyn std::error::Error + Send + Sync>;
+type Done = Result<Exit, Error>;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let filter = EnvFilter::try_from_env("GATEWRIGHT_LOG").unwrap_or_else(|_| "gatewright=info".into());
+    let log =
+        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    log.with_ansi(std::io::stderr().is_terminal()).init();
+
+    // With one core, a work-stealing scheduler only costs.
+    let mut runtime = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let done =
+        runtime.enable_all().build().map_err(Error::from).and_then(|runtime| runtime.block_on(run(cli)));
+    ExitCode::from(done.unwrap_or_else(report) as u8)
+}
+
+async fn run(Cli { dir, command }: Cli) -> Done {
+    match command {
+        Command::Demo(options) => demo::run(&dir, options).await,
+        Command::Init(options) => init::run(&dir, &options),
+        Command::Serve(options) => serve::run(&dir, options).await,
+        Command::Reload => check::reload(&dir).await,
+        Command::Check { format } => check::check(&dir, format).await,
+        Command::Schema => check::schema(&dir).await,
+        Command::Key(command) => key::run(&dir, command).await,
+        Command::Audit(command) => audit::run(&dir, command).await,
+    }
+}
+
+fn report(error: Error) -> Exit {
+    // The reader of the output has seen enough, as with `| head`.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return Exit::Good;
+    }
+    let text = error.to_string();
+    let (details, last_line) = text.rsplit_once('\n').unwrap_or(("", &text));
+    eprintln!("{details}{}error: {last_line}", if details.is_empty() { "" } else { "\n" });
+    if error.is::<crate::store::StoreError>() { Exit::Undecided } else { Exit::Unusable }
+}
+
+/// Unlike `println!`, it does not panic on a closed pipe.
+fn say(line: impl std::fmt::Display) -> std::io::Result<()> {
+    writeln!(std::io::stdout(), "{line}")
+}

@@ -1,0 +1,203 @@
+//! Finds and reads the files of a gateway directory.
+
+use std::collections::btree_map::Entry;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use smol_str::SmolStr;
+
+use super::decode::{self, Format};
+use super::servers::ServersFile;
+use super::{
+    Config, Definitions, Place, Placed, Problem, Problems, ROSTER_FILE, Severity, SourceFile, roster,
+};
+use crate::digest::sha256_of_parts;
+
+const SETTINGS_FILE: &str = "gatewright.toml";
+const SERVERS_FILE: &str = "servers.json";
+
+/// The first part of the action names that do not belong to a server.
+const RESERVED_SERVER_KEYS: [&str; 3] = ["query", "automation", "gateway"];
+
+struct Loader<'a> {
+    dir: &'a Path,
+    edited: Option<Arc<SourceFile>>,
+    read: Vec<Arc<SourceFile>>,
+    problems: Problems,
+}
+
+impl Config {
+    /// The configuration with its warnings, or all that is wrong with it.
+    pub fn load(dir: &Path) -> Result<(Config, Problems), Problems> {
+        Config::load_edited(dir, None)
+    }
+
+    /// As if `edited` had been saved.
+    pub fn load_edited(dir: &Path, edited: Option<Arc<SourceFile>>) -> Result<(Config, Problems), Problems> {
+        let mut loader = Loader { dir, edited, read: Vec::new(), problems: Problems::default() };
+        if ![SETTINGS_FILE, "mcps", "policies"].iter().any(|name| dir.join(name).exists()) {
+            let problem = about_file(SETTINGS_FILE, format!("{} is not a gateway directory", dir.display()));
+            loader.problems.push(problem.help("run `gatewright init` there, or name another with --dir"));
+        }
+        let mut config = Config {
+            settings: loader.toml(SETTINGS_FILE).value,
+            roster: loader.toml(ROSTER_FILE),
+            policies: loader.files("policies", ".cedar"),
+            endpoints: Definitions::new(),
+            queries: Definitions::new(),
+            automations: Definitions::new(),
+            connectors: Definitions::new(),
+            models: Definitions::new(),
+            servers: Definitions::new(),
+            digest: String::new(),
+        };
+        loader.warn_of_nested_policies();
+        loader.layout("mcps", &mut config);
+        for module in loader.names("mcps/modules").iter().filter(|name| dir.join(name).is_dir()) {
+            loader.layout(module, &mut config);
+        }
+        config.digest =
+            sha256_of_parts(loader.read.iter().flat_map(|file| [file.name.as_bytes(), file.text.as_bytes()]));
+
+        let mut problems = loader.problems.stop_on_error()?;
+        roster::check(&config.roster, &config.servers.keys().map(SmolStr::as_str).collect(), &mut problems);
+        Ok((config, problems.stop_on_error()?))
+    }
+}
+
+impl Loader<'_> {
+    /// Reads `mcps/`, or a module, which has the same layout.
+    fn layout(&mut self, root: &str, config: &mut Config) {
+        for file in self.files(root, ".json") {
+            match file.name.strip_prefix(root).and_then(|name| name.strip_prefix('/')) {
+                Some(SERVERS_FILE) => self.servers(&file, config),
+                _ => self.stack9(&file, &mut config.endpoints, |endpoint| &endpoint.key),
+            }
+        }
+        for file in self.files(&format!("{root}/queries"), ".json") {
+            self.stack9(&file, &mut config.queries, |query| &query.key);
+        }
+        for file in self.files(&format!("{root}/automations"), ".json") {
+            self.stack9(&file, &mut config.automations, |automation| &automation.key);
+        }
+        for file in self.files(&format!("{root}/connectors"), ".json") {
+            self.stack9(&file, &mut config.connectors, |connector| &connector.key);
+        }
+        for file in self.files(&format!("{root}/models"), ".json") {
+            let name = Path::new(&file.name).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+            if let Some(value) = self.problems.take(decode::json_tree(&file)) {
+                self.define(&mut config.models, name.into(), Placed { value, place: Place::root(&file) });
+            }
+        }
+    }
+
+    fn stack9<T: DeserializeOwned>(
+        &mut self,
+        file: &Arc<SourceFile>,
+        all: &mut Definitions<T>,
+        key: fn(&T) -> &SmolStr,
+    ) {
+        if let Some(definition) = decode::json::<T>(file, Format::Stack9, &mut self.problems) {
+            let key = key(&definition).clone();
+            self.check_key(&key, &definition.place.at("key"));
+            self.define(all, key, definition);
+        }
+    }
+
+    fn servers(&mut self, file: &Arc<SourceFile>, config: &mut Config) {
+        let Some(Placed { value, place }) =
+            decode::json::<ServersFile>(file, Format::Ours, &mut self.problems)
+        else {
+            return;
+        };
+        for (key, value) in value.servers {
+            let place = place.at("mcpServers").at(&key);
+            if RESERVED_SERVER_KEYS.contains(&key.as_str()) {
+                let problem = place.error(format!("`{key}` names the gateway's own tools in policies"));
+                self.problems.push(problem.help("give the server another key"));
+            }
+            self.define(&mut config.servers, key, Placed { value, place });
+        }
+    }
+
+    fn check_key(&mut self, key: &str, place: &Place) {
+        let allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter);
+        if key.is_empty() || key.len() > 100 || !key.chars().all(allowed) {
+            let problem = place.error(format!("`{key}` cannot be a key"));
+            self.problems.push(problem.help("use 1 to 100 letters, digits, `_`, `-` and `.`"));
+        }
+    }
+
+    fn define<T>(&mut self, all: &mut Definitions<T>, key: SmolStr, definition: Placed<T>) {
+        match all.entry(key) {
+            Entry::Vacant(slot) => drop(slot.insert(definition)),
+            Entry::Occupied(first) => {
+                let message =
+                    format!("`{}` is also defined in {}", first.key(), first.get().place.file_name());
+                self.problems
+                    .push(definition.place.at("key").error(message).help("rename or remove one of them"));
+            }
+        }
+    }
+
+    fn toml<T: DeserializeOwned + Default>(&mut self, name: &str) -> Placed<T> {
+        let decoded = self.file(name).and_then(|file| self.problems.take(decode::toml(&file)));
+        decoded
+            .unwrap_or_else(|| Placed { value: T::default(), place: Place::root(&SourceFile::new(name, "")) })
+    }
+
+    fn file(&mut self, name: &str) -> Option<Arc<SourceFile>> {
+        let edited = self.edited.take_if(|file| file.name == name);
+        let file = edited.or_else(|| self.problems.take(SourceFile::read(self.dir, name))?)?;
+        self.read.push(Arc::clone(&file));
+        Some(file)
+    }
+
+    fn files(&mut self, folder: &str, extension: &str) -> Vec<Arc<SourceFile>> {
+        let mut files = Vec::new();
+        for name in self.names(folder) {
+            let lower_case = name.to_lowercase();
+            if lower_case.ends_with(extension) {
+                files.extend(self.file(&name));
+            } else if lower_case.ends_with(&format!("{extension}.txt")) {
+                self.problems.push(about_file(&name, "this file would be ignored").help("remove the `.txt`"));
+            }
+        }
+        files
+    }
+
+    /// A `forbid` in a folder that is not read would be lost without a word.
+    fn warn_of_nested_policies(&mut self) {
+        for folder in self.names("policies") {
+            if folder != "policies/tests" && self.dir.join(&folder).is_dir() {
+                for name in self.names(&folder).iter().filter(|name| name.ends_with(".cedar")) {
+                    let problem = about_file(name, "policies in a subfolder are not enforced");
+                    self.problems
+                        .push(problem.help("move the file to policies/").severity(Severity::Warning));
+                }
+            }
+        }
+    }
+
+    /// A folder's entries, sorted, without the hidden ones that editors leave.
+    fn names(&mut self, folder: &str) -> Vec<String> {
+        let entries =
+            std::fs::read_dir(self.dir.join(folder)).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let entries = entries.unwrap_or_else(|error| {
+            if error.kind() != std::io::ErrorKind::NotFound {
+                self.problems.push(about_file(folder, format!("the folder cannot be read: {error}")));
+            }
+            Vec::new()
+        });
+        let names = entries.iter().map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let mut names: Vec<_> =
+            names.filter(|name| !name.starts_with('.')).map(|name| format!("{folder}/{name}")).collect();
+        names.sort();
+        names
+    }
+}
+
+fn about_file(name: &str, message: impl Into<String>) -> Problem {
+    Problem::new(&SourceFile::new(name, ""), 0..0, message)
+}

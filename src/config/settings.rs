@@ -1,0 +1,79 @@
+//! `gatewright.toml`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub http: HttpSettings,
+    pub sessions: SessionSettings,
+    pub upstreams: UpstreamSettings,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HttpSettings {
+    pub listen: SocketAddr,
+    pub behind_tls_proxy: bool,
+    pub allowed_hosts: Vec<String>,
+    pub allowed_origins: Vec<String>,
+    pub max_body_bytes: usize,
+    #[serde(with = "humantime_serde")]
+    pub read_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SessionSettings {
+    #[serde(with = "humantime_serde")]
+    pub idle_timeout: Duration,
+    /// At the session limit, one that has been idle this long gives way to a new one.
+    #[serde(with = "humantime_serde")]
+    pub give_way_after: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UpstreamSettings {
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+    pub max_reply_bytes: usize,
+    pub max_concurrency: NonZeroUsize,
+    /// How often a server's tools are listed again.
+    #[serde(with = "humantime_serde")]
+    pub refresh: Duration,
+}
+
+impl Default for HttpSettings {
+    fn default() -> HttpSettings {
+        HttpSettings {
+            listen: (Ipv4Addr::LOCALHOST, 8640).into(),
+            behind_tls_proxy: false,
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            max_body_bytes: 2 << 20,
+            read_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Default for SessionSettings {
+    fn default() -> SessionSettings {
+        SessionSettings { idle_timeout: Duration::from_mins(30), give_way_after: Duration::from_mins(2) }
+    }
+}
+
+impl Default for UpstreamSettings {
+    fn default() -> UpstreamSettings {
+        UpstreamSettings {
+            timeout: Duration::from_secs(30),
+            max_reply_bytes: 16 << 20,
+            max_concurrency: const { NonZeroUsize::new(512).unwrap() },
+            refresh: Duration::from_mins(1),
+        }
+    }
+}

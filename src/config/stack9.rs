@@ -1,0 +1,136 @@
+//! Stack9's query, automation and connector formats. Fields that start with `_` are accepted and unused.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use smol_str::SmolStr;
+
+use crate::json::Json;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct QueryFile {
+    pub key: SmolStr,
+    pub connector: SmolStr,
+    pub query_template: QueryTemplate,
+    #[serde(default)]
+    pub user_params: BTreeMap<SmolStr, Json>,
+    #[serde(default)]
+    pub filters: Vec<Filter>,
+    #[serde(default)]
+    pub query_search_fields: Vec<SmolStr>,
+    /// Ours: the entity of a `rest_api` query whose path does not start with it.
+    pub entity: Option<SmolStr>,
+    /// Ours: the entity behind each relation that is not named after it.
+    #[serde(default)]
+    pub relations: BTreeMap<SmolStr, SmolStr>,
+    _name: Option<IgnoredAny>,
+    _description: Option<IgnoredAny>,
+    _filter_sections: Option<IgnoredAny>,
+    _module: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with `method` and `path`")]
+pub struct QueryTemplate {
+    pub method: SmolStr,
+    pub path: String,
+    /// JSON, or more often JSON with `{{tokens}}` inside a string.
+    pub body_params: Option<Json>,
+    #[serde(default)]
+    pub query_params: BTreeMap<String, Json>,
+    #[serde(default)]
+    pub path_params: BTreeMap<String, Json>,
+}
+
+/// Its other keys describe a widget in Stack9's screens.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "an object with `key` and `field`")]
+pub struct Filter {
+    pub key: SmolStr,
+    pub field: SmolStr,
+    #[serde(default)]
+    pub use_subquery: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct AutomationFile {
+    pub key: SmolStr,
+    pub app: Option<SmolStr>,
+    pub connector: Option<SmolStr>,
+    pub trigger_type: SmolStr,
+    /// Its keys depend on the trigger's type.
+    #[serde(default)]
+    pub trigger_params: Json,
+    _name: Option<IgnoredAny>,
+    _description: Option<IgnoredAny>,
+    _entity_key: Option<IgnoredAny>,
+    _actions: Option<IgnoredAny>,
+    _conditional_actions: Option<IgnoredAny>,
+    _module: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConnectorFile {
+    pub key: SmolStr,
+    #[serde(rename = "type")]
+    pub kind: ConnectorType,
+    pub configuration: Connection,
+    #[serde(rename = "name")]
+    _name: Option<IgnoredAny>,
+    #[serde(rename = "description")]
+    _description: Option<IgnoredAny>,
+    #[serde(rename = "module")]
+    _module: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConnectorType {
+    Stack9Api,
+    RestApi,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with `baseUrl`")]
+pub struct Connection {
+    pub base_url: String,
+    #[serde(default)]
+    pub url_parameters: BTreeMap<String, Json>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Json>,
+    pub authentication: Option<Authentication>,
+    _specification_url: Option<IgnoredAny>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Authentication {
+    #[serde(rename = "type")]
+    pub kind: Option<AuthenticationType>,
+    /// For `apiKey`, the header's name.
+    #[serde(alias = "header")]
+    pub username: Option<String>,
+    /// For `bearer` and `apiKey`, the token.
+    #[serde(alias = "token")]
+    pub password: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum AuthenticationType {
+    None,
+    Basic,
+    Bearer,
+    ApiKey,
+}
+
+/// Any part of it may be a secret.
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Connection").finish_non_exhaustive()
+    }
+}

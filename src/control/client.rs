@@ -1,0 +1,120 @@
+//! A command's end: the same operations, whether or not a gateway is running.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use tokio::net::UnixStream;
+use tokio::sync::Mutex;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use super::{Reply, Request, framed, open_store, with_socket_path};
+use crate::audit::{self, Audit, event};
+use crate::config::STATE_FOLDER;
+use crate::store::{Entry, ReadStore, SledStore, StoreError, Table};
+
+/// A gateway that is starting or draining holds the store and does not yet, or no longer, answer.
+const PATIENCE: Duration = Duration::from_secs(40);
+
+pub enum Operator {
+    Running(Box<Mutex<Framed<UnixStream, LengthDelimitedCodec>>>),
+    Stopped(SledStore),
+    /// Nothing has been stored in this directory, and reading should not change that.
+    Unused,
+}
+
+pub enum Reloaded {
+    Yes { warnings: String },
+    Refused(String),
+    NotRunning,
+}
+
+impl Operator {
+    pub async fn connect(dir: &Path) -> Result<Operator, StoreError> {
+        let started = Instant::now();
+        while dir.join(STATE_FOLDER).exists() {
+            if let Ok(stream) = with_socket_path(dir, std::os::unix::net::UnixStream::connect) {
+                let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));
+                return Ok(Operator::Running(Box::new(framed(stream.map_err(StoreError::failed)?).into())));
+            }
+            match open_store(dir) {
+                Err(StoreError::InUse) if started.elapsed() < PATIENCE => {
+                    tokio::time::sleep(Duration::from_millis(50)).await
+                }
+                opened => return opened.map(Operator::Stopped),
+            }
+        }
+        Ok(Operator::Unused)
+    }
+
+    pub async fn reload(&self) -> Result<Reloaded, StoreError> {
+        Ok(match self.ask(&Request::Reload).await? {
+            Some((Reply::Done { warnings }, _)) => Reloaded::Yes { warnings },
+            Some((Reply::Failed(report), _)) => Reloaded::Refused(report),
+            Some((Reply::Entries(_), _)) | None => Reloaded::NotRunning,
+        })
+    }
+
+    pub async fn record_key_change(&self, dir: &Path, change: String) -> Result<(), StoreError> {
+        let store = match self {
+            Operator::Running(_) => return self.entries(Request::RecordKeyChange { change }).await.map(drop),
+            Operator::Stopped(store) => store.clone(),
+            Operator::Unused => open_store(dir)?,
+        };
+        let (audit, writer) = Audit::open(Arc::new(store)).await?;
+        // No configuration is in force while the gateway is stopped.
+        let recorded =
+            audit.record(audit::Entry::by_operator(event::KEY_CHANGE, "", Some(change)), Vec::new()).await;
+        audit.close();
+        writer.await.map_err(StoreError::failed)?;
+        recorded.map(drop).map_err(StoreError::failed)
+    }
+
+    async fn entries(&self, request: Request) -> Result<Vec<Entry>, StoreError> {
+        match self.ask(&request).await? {
+            Some((Reply::Failed(error), _)) => Err(StoreError::Failed(error)),
+            reply => Ok(reply.map(|(_, entries)| entries).unwrap_or_default()),
+        }
+    }
+
+    async fn ask(&self, request: &Request) -> Result<Option<(Reply, Vec<Entry>)>, StoreError> {
+        let Operator::Running(frames) = self else { return Ok(None) };
+        let exchange = async {
+            let mut frames = frames.lock().await;
+            frames.send(Bytes::from(serde_json::to_vec(request)?)).await?;
+            let reply = serde_json::from_slice(&next_frame(&mut frames).await?)?;
+            let mut entries = Vec::new();
+            for _ in 0..if let Reply::Entries(count) = reply { count } else { 0 } {
+                entries.push((next_frame(&mut frames).await?, next_frame(&mut frames).await?));
+            }
+            std::io::Result::Ok(Some((reply, entries)))
+        };
+        exchange
+            .await
+            .map_err(|error| StoreError::failed(format_args!("the gateway stopped answering: {error}")))
+    }
+}
+
+async fn next_frame(frames: &mut Framed<UnixStream, LengthDelimitedCodec>) -> std::io::Result<Vec<u8>> {
+    Ok(frames.next().await.ok_or(std::io::ErrorKind::UnexpectedEof)??.into())
+}
+
+#[async_trait]
+impl ReadStore for Operator {
+    async fn scan(&self, table: Table, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        match self {
+            Operator::Stopped(store) => store.scan(table, from, limit).await,
+            _ => self.entries(Request::Scan { table, from: from.to_vec(), limit }).await,
+        }
+    }
+
+    async fn last(&self, table: Table) -> Result<Option<Entry>, StoreError> {
+        match self {
+            Operator::Stopped(store) => store.last(table).await,
+            _ => Ok(self.entries(Request::Last { table }).await?.pop()),
+        }
+    }
+}

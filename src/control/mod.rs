@@ -1,0 +1,64 @@
+//! How commands reach the store, which sled opens to one process at a time: directly, or through a
+//! socket of the running gateway. Only the owner of the state folder can use either.
+
+mod client;
+mod server;
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+pub use client::{Operator, Reloaded};
+pub use server::listen;
+
+use crate::config::STATE_FOLDER;
+use crate::store::{SledStore, StoreError, Table};
+
+const SOCKET_NAME: &str = "control.sock";
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Scan { table: Table, from: Vec<u8>, limit: usize },
+    Last { table: Table },
+    RecordKeyChange { change: String },
+    Reload,
+}
+
+/// After `Entries` come two raw frames for each entry: its key and its value.
+#[derive(Serialize, Deserialize)]
+enum Reply {
+    Entries(usize),
+    Done { warnings: String },
+    Failed(String),
+}
+
+fn framed(stream: UnixStream) -> Framed<UnixStream, LengthDelimitedCodec> {
+    LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_framed(stream)
+}
+
+/// Opens the store, creating the state folder if need be.
+pub fn open_store(dir: &Path) -> Result<SledStore, StoreError> {
+    let folder = dir.join(STATE_FOLDER);
+    let prepare = || {
+        std::fs::create_dir_all(&folder)?;
+        std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o700))?;
+        std::fs::write(folder.join(".gitignore"), "*\n")
+    };
+    prepare().map_err(|error| StoreError::failed(format_args!("{}: {error}", folder.display())))?;
+    SledStore::open(&folder.join("db"))
+}
+
+/// A socket's path holds about 100 bytes. On Linux a longer one is reached through the open folder.
+fn with_socket_path<T>(dir: &Path, action: impl FnOnce(PathBuf) -> std::io::Result<T>) -> std::io::Result<T> {
+    let folder = dir.join(STATE_FOLDER);
+    if folder.as_os_str().len() < 80 {
+        return action(folder.join(SOCKET_NAME));
+    }
+    let folder = File::open(folder)?;
+    action(format!("/proc/self/fd/{}/{SOCKET_NAME}", folder.as_raw_fd()).into())
+}

@@ -1,0 +1,71 @@
+//! The running gateway's end of the control socket.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use tokio::net::{UnixListener, UnixStream};
+
+use super::{Reply, Request, framed, with_socket_path};
+use crate::audit::{self, event};
+use crate::gateway::Gateway;
+use crate::store::Entry;
+
+/// The caller holds the store, so any socket that is already there was left by a crash.
+pub fn listen(gateway: Arc<Gateway>, dir: &Path) -> std::io::Result<()> {
+    let listener = with_socket_path(dir, |path| {
+        drop(std::fs::remove_file(&path));
+        UnixListener::bind(path)
+    })?;
+    tokio::spawn(async move {
+        while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((stream, _)) => drop(tokio::spawn(converse(Arc::clone(&gateway), stream))),
+                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            }
+        }
+    });
+    Ok(())
+}
+
+async fn converse(gateway: Arc<Gateway>, stream: UnixStream) -> std::io::Result<()> {
+    let mut frames = framed(stream);
+    while let Some(frame) = frames.next().await {
+        let request = serde_json::from_slice(&frame?)?;
+        let (reply, entries) = answer(&gateway, request)
+            .await
+            .unwrap_or_else(|error| (Reply::Failed(error.to_string()), Vec::new()));
+        frames.feed(Bytes::from(serde_json::to_vec(&reply)?)).await?;
+        for part in entries.into_iter().flat_map(<[Vec<u8>; 2]>::from) {
+            frames.feed(Bytes::from(part)).await?;
+        }
+        SinkExt::<Bytes>::flush(&mut frames).await?;
+    }
+    Ok(())
+}
+
+async fn answer(
+    gateway: &Arc<Gateway>,
+    request: Request,
+) -> Result<(Reply, Vec<Entry>), Box<dyn Error + Send + Sync>> {
+    let done = |warnings| Ok((Reply::Done { warnings }, Vec::new()));
+    let entries = match request {
+        Request::Scan { table, from, limit } => gateway.store.scan(table, &from, limit).await?,
+        Request::Last { table } => {
+            // Readers start here, and must see the rows that no reply has waited for. If those
+            // cannot be written, what is stored can still be read.
+            drop(gateway.audit.sync(Vec::new()).await);
+            Vec::from_iter(gateway.store.last(table).await?)
+        }
+        Request::RecordKeyChange { change } => {
+            let entry =
+                audit::Entry::by_operator(event::KEY_CHANGE, &gateway.snapshot().digest, Some(change));
+            gateway.audit.record(entry, Vec::new()).await?;
+            return done(String::new());
+        }
+        Request::Reload => return done(gateway.reload().await?.render()),
+    };
+    Ok((Reply::Entries(entries.len()), entries))
+}

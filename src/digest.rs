@@ -1,0 +1,36 @@
+//! SHA-256 digests and random identifiers, as hex.
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+pub type Digest = [u8; 32];
+
+pub fn sha256(bytes: &[u8]) -> Digest {
+    finish(aws_lc_rs::digest::digest(&SHA256, bytes))
+}
+
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    hex::encode(sha256(bytes))
+}
+
+/// Digests a sequence so that no two different sequences give the same input.
+pub fn sha256_of_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&(part.len() as u64).to_be_bytes());
+        context.update(part);
+    }
+    hex::encode(finish(context.finish()))
+}
+
+/// `N` bytes from the operating system's generator.
+#[expect(clippy::expect_used, reason = "without randomness no key or session id would be safe")]
+pub fn random_hex<const N: usize>() -> String {
+    let bytes = aws_lc_rs::rand::generate::<[u8; N]>(&aws_lc_rs::rand::SystemRandom::new());
+    hex::encode(bytes.expect("the system's random generator failed").expose())
+}
+
+fn finish(digest: aws_lc_rs::digest::Digest) -> Digest {
+    let mut bytes = [0; 32];
+    bytes.copy_from_slice(digest.as_ref());
+    bytes
+}

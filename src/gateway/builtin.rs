@@ -1,0 +1,51 @@
+//! Runs the gateway's own tools.
+
+use std::collections::BTreeSet;
+
+use smol_str::SmolStr;
+
+use super::{Operation, Refusal, Visit, judge};
+use crate::catalog::Builtin;
+use crate::json::{Json, Object};
+use crate::mcp::{Answer, tool_text};
+use crate::object;
+
+pub fn run(visit: &Visit, tool: Builtin, arguments: Json) -> Answer {
+    let result = match tool {
+        Builtin::WhoAmI => whoami(visit),
+        Builtin::Explain => explain(visit, arguments.into_object().unwrap_or_default()),
+    };
+    Answer::result(&tool_text(&result.to_string(), false).with("structuredContent", result).into())
+}
+
+fn whoami(visit: &Visit) -> Json {
+    let principal = visit.caller.principal();
+    let list = |names: &BTreeSet<SmolStr>| names.iter().cloned().collect::<Json>();
+    let privileges = principal.privileges.by_operation().into_iter();
+    object! {
+        "id": principal.id().clone(),
+        "principal_type": principal.actor.principal_type.clone(),
+        "org": principal.actor.org_id.clone(),
+        "auth": visit.caller.auth(),
+        "groups": list(&principal.groups),
+        "roles": list(&principal.roles),
+        "privileges": privileges.fold(Object::default(), |all, (operation, entities)| all.with(operation, list(entities))),
+        "apps": principal.apps.iter().fold(Object::default(), |all, (app, role)| all.with(app.clone(), *role)),
+        "bindings": list(&principal.bindings),
+        "capabilities": list(&principal.capabilities),
+    }
+}
+
+/// Says no more than the call itself would. A bucket cannot be read without taking from it, so rates
+/// are not predicted.
+fn explain(visit: &Visit, mut question: Object) -> Json {
+    let name = question.remove("tool");
+    let attempt = judge::resolve(visit, Operation::call_tool(question.with("name", name)));
+    match judge::decide(visit, attempt, judge::Tokens::Leave) {
+        Ok(_) => object! {"allowed": true},
+        Err(denial) => {
+            let refusal = Refusal::of_denial(&denial);
+            refusal.facts().with("allowed", false).with("message", refusal.text()).into()
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Which tools a caller is shown. The answer comes from the call policies, by partial evaluation.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use smol_str::SmolStr;
+
+use super::Visit;
+use crate::catalog::{Catalog, Endpoint, Offer, Tool};
+use crate::config::Listing;
+use crate::digest::sha256_hex;
+use crate::json::Json;
+use crate::mcp::Answer;
+use crate::object;
+use crate::policy::Action;
+
+/// What a snapshot remembers about lists. Calls are never remembered.
+pub struct Listings {
+    fixed: HashMap<SmolStr, Arc<FixedTools>>,
+    /// For each of the endpoint's offers, whether it is shown.
+    shown: RwLock<HashMap<Viewer, Arc<[bool]>>>,
+}
+
+/// A principal, how it authenticated, and an endpoint.
+type Viewer = (SmolStr, &'static str, SmolStr);
+
+/// An endpoint's query and automation tools, as a session keeps them from its `initialize`.
+pub struct FixedTools {
+    pub digest: SmolStr,
+    /// As stored: an array of objects with `id` and `definition`.
+    pub text: Vec<u8>,
+    definitions: Vec<(SmolStr, Bytes)>,
+    ids_by_name: HashMap<SmolStr, SmolStr>,
+}
+
+impl Listings {
+    pub fn new(catalog: &Catalog) -> Listings {
+        let fixed_of = |endpoint: &Endpoint| {
+            let offers = endpoint.offers.iter().filter_map(|offer| {
+                let tool = catalog.tools.get(offer.tool).filter(|tool| tool.source.is_stack9())?;
+                Some(object! {"id": tool.id.clone(), "definition": Json::parse(&offer.definition).ok()?})
+            });
+            Arc::new(FixedTools::new(&offers.collect()))
+        };
+        let fixed =
+            catalog.endpoints.iter().map(|(key, endpoint)| (key.clone(), fixed_of(endpoint))).collect();
+        Listings { fixed, shown: RwLock::default() }
+    }
+
+    pub fn fixed(&self, endpoint: &str) -> Option<&Arc<FixedTools>> {
+        self.fixed.get(endpoint)
+    }
+}
+
+impl FixedTools {
+    pub fn new(stored: &Json) -> FixedTools {
+        let text = stored.to_vec();
+        let mut tools = FixedTools {
+            digest: sha256_hex(&text).into(),
+            text,
+            definitions: Vec::new(),
+            ids_by_name: HashMap::default(),
+        };
+        let entries = stored.as_array().unwrap_or_default().iter();
+        for (id, definition) in
+            entries.filter_map(|entry| Some((entry.get("id")?.as_str()?, entry.get("definition")?)))
+        {
+            tools.definitions.push((id.into(), definition.to_vec().into()));
+            tools
+                .ids_by_name
+                .extend(definition.get("name").and_then(Json::as_str).map(|name| (name.into(), id.into())));
+        }
+        tools
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<&SmolStr> {
+        self.ids_by_name.get(name)
+    }
+}
+
+impl Visit {
+    /// The result of `tools/list`, in one page.
+    pub fn list_tools(&self) -> Answer {
+        let shown = self.shown();
+        let offers = self.endpoint.offers.iter().zip(shown.iter()).filter(|(_, shown)| **shown);
+        let offers =
+            offers.filter_map(|(offer, _)| Some((offer, self.snapshot.catalog.tools.get(offer.tool)?)));
+        let definitions: Vec<&[u8]> = match &self.session {
+            None => offers.map(|(offer, _)| &*offer.definition).collect(),
+            Some(session) => {
+                let (stack9, others): (Vec<_>, Vec<_>) =
+                    offers.partition(|(_, tool)| tool.source.is_stack9());
+                let callable: foldhash::HashSet<&SmolStr> = stack9.iter().map(|(_, tool)| &tool.id).collect();
+                let fixed = session.tools.definitions.iter();
+                let fixed =
+                    fixed.filter(|(id, _)| self.endpoint.listing == Listing::All || callable.contains(id));
+                let others =
+                    others.into_iter().filter(|(offer, _)| session.tools.id_of(&offer.name).is_none());
+                fixed
+                    .map(|(_, definition)| &**definition)
+                    .chain(others.map(|(offer, _)| &*offer.definition))
+                    .collect()
+            }
+        };
+        Answer::Result([br#"{"tools":["#, &*definitions.join(&b','), b"]}"].concat().into())
+    }
+
+    pub(super) fn always_lists(&self, tool: &Tool) -> bool {
+        tool.source.is_stack9() && self.endpoint.listing == Listing::All
+    }
+
+    fn shown(&self) -> Arc<[bool]> {
+        let remembered = &self.snapshot.listings.shown;
+        let key = (self.caller.principal().id().clone(), self.caller.auth(), self.endpoint.key.clone());
+        if let Some(shown) = remembered.read().get(&key) {
+            return Arc::clone(shown);
+        }
+        let is_shown = |offer: &Arc<Offer>| {
+            let slice = || self.snapshot.policies.slice(self.caller.principal(), Action::Tool(offer.tool));
+            self.snapshot.catalog.tools.get(offer.tool).is_some_and(|tool| self.always_lists(tool))
+                || slice().is_some_and(|slice| slice.could_allow(self.given()))
+        };
+        let shown: Arc<[bool]> = self.endpoint.offers.iter().map(is_shown).collect();
+        remembered.write().insert(key, Arc::clone(&shown));
+        shown
+    }
+}

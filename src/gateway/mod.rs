@@ -1,0 +1,126 @@
+//! The request pipeline, over one immutable snapshot that a reload swaps. `pipeline.rs` tells its story.
+
+mod builtin;
+mod discovery;
+mod dispatch;
+mod flood;
+mod judge;
+mod listing;
+mod pipeline;
+mod record;
+mod refusal;
+mod reload;
+mod session_table;
+mod sessions;
+mod snapshot;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use dispatch::{Delivery, Event, Exchange};
+pub use pipeline::{Operation, Visit};
+pub use refusal::{Refusal, RefusalKind};
+pub use reload::LoadError;
+pub use session_table::Session;
+pub use snapshot::{Known, Loader, Snapshot};
+
+use self::flood::Floods;
+use self::session_table::SessionTable;
+use crate::audit::{Audit, Entry, event};
+use crate::config::Problems;
+use crate::store::Store;
+use crate::upstream::Health;
+
+const TIDY_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Gateway {
+    loader: Loader,
+    snapshot: ArcSwap<Snapshot>,
+    /// Held while the next snapshot is made.
+    watchers: tokio::sync::Mutex<discovery::Watchers>,
+    swaps: watch::Sender<()>,
+    pub store: Arc<dyn Store>,
+    pub audit: Audit,
+    audit_writer: tokio::sync::Mutex<Option<JoinHandle<()>>>,
+    sessions: SessionTable,
+    floods: Floods,
+    /// Work that outlives its request, and that a shutdown waits for.
+    tasks: TaskTracker,
+    pub stopping: CancellationToken,
+}
+
+impl Gateway {
+    /// Returns the gateway with the warnings about its directory.
+    pub async fn start(loader: Loader, store: Arc<dyn Store>) -> Result<(Arc<Gateway>, Problems), LoadError> {
+        let known = Known::read(&*store).await?;
+        let (snapshot, problems) = loader.load(known.clone(), None, reload::PATIENCE).await?;
+        let (audit, audit_writer) = Audit::open(Arc::clone(&store)).await?;
+        let sessions = SessionTable::read(&*store, audit.clone()).await?;
+        let started = Entry::by_operator(event::GATEWAY_START, &snapshot.digest, None);
+        audit.record(started, snapshot.known.changes_from(&known)).await?;
+
+        let gateway = Arc::new(Gateway {
+            loader,
+            snapshot: ArcSwap::from_pointee(snapshot),
+            watchers: Default::default(),
+            swaps: watch::Sender::new(()),
+            store,
+            audit,
+            audit_writer: Some(audit_writer).into(),
+            sessions,
+            floods: Floods::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        });
+        gateway.watchers.lock().await.follow(&gateway);
+        tokio::spawn(Arc::clone(&gateway).tidy());
+        Ok((gateway, problems))
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    /// Changes whenever a new snapshot takes over.
+    pub fn swaps(&self) -> watch::Receiver<()> {
+        self.swaps.subscribe()
+    }
+
+    /// True once each upstream has been tried, and while calls can be recorded.
+    pub fn is_ready(&self) -> bool {
+        let untried =
+            self.snapshot().servers.values().any(|server| matches!(server.health(), Health::Untried));
+        !untried && self.audit.is_available() && !self.stopping.is_cancelled()
+    }
+
+    /// Lets the calls in flight end, then puts every row on disk.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        *self.watchers.lock().await = Default::default();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.sessions.store_last_use();
+        self.audit
+            .later(Some(Entry::by_operator(event::GATEWAY_STOP, &self.snapshot().digest, None)), Vec::new());
+        self.audit.close();
+        if let Some(writer) = self.audit_writer.lock().await.take() {
+            drop(writer.await);
+        }
+    }
+
+    async fn tidy(self: Arc<Gateway>) {
+        while self.stopping.run_until_cancelled(tokio::time::sleep(TIDY_EVERY)).await.is_some() {
+            let snapshot = self.snapshot();
+            snapshot.rates.values().for_each(|rate| rate.tidy());
+            snapshot.servers.values().for_each(|server| server.tidy());
+            self.sessions.expire_all(snapshot.config.settings.sessions.idle_timeout);
+            self.sessions.store_last_use();
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Why a caller gets no result, in words for the caller. `http/dialect.rs` puts it on the wire.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use smol_str::SmolStr;
+
+use super::judge::Denial;
+use crate::audit::AuditUnavailable;
+use crate::json::Object;
+use crate::policy::reason;
+use crate::upstream::Failure;
+
+#[derive(Debug)]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub status: StatusCode,
+    pub reason: SmolStr,
+    /// What happened.
+    pub message: String,
+    /// What a model should do next.
+    pub advice: String,
+    pub retry_after: Option<Duration>,
+    pub audit_seq: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RefusalKind {
+    /// There is no such tool, or the caller may not know that there is.
+    UnknownTool,
+    Denied,
+    BadArguments,
+    /// Over a rate or a limit, or the upstream failed.
+    Unavailable,
+    AuditUnavailable,
+}
+
+const ASK_FOR_ACCESS: &str =
+    "Do not retry. Go on without this tool, or tell the user that an administrator must grant access.";
+
+impl Refusal {
+    pub(super) fn of_denial(denial: &Denial) -> Refusal {
+        use RefusalKind::{BadArguments, Denied, Unavailable, UnknownTool};
+        let Denial { cause, details, wait, .. } = denial;
+        let tool = details.tool.as_deref().unwrap_or("this request");
+        let (kind, status, message, advice) = match cause.reason.as_str() {
+            _ if cause.is_over_rate() => {
+                let advice = format!("Wait {} ms, then try again.", wait.unwrap_or_default().as_millis() + 1);
+                (Unavailable, StatusCode::TOO_MANY_REQUESTS, "Too many requests".to_owned(), advice)
+            }
+            // The two must look the same, so a policy's own message is left out.
+            reason::UNKNOWN_TOOL | reason::MISSING_CAPABILITY => {
+                let (message, advice) = (format!("Tool '{tool}' not found"), "List the tools again.");
+                return Refusal::new(
+                    UnknownTool,
+                    StatusCode::NOT_FOUND,
+                    reason::UNKNOWN_TOOL,
+                    message,
+                    advice,
+                );
+            }
+            reason::NO_BINDING => {
+                let message = format!(
+                    "No active binding for resource '{}'",
+                    details.resource_id.as_deref().unwrap_or(tool)
+                );
+                (Denied, StatusCode::FORBIDDEN, message, ASK_FOR_ACCESS.to_owned())
+            }
+            reason::TOO_LARGE => {
+                let message =
+                    format!("The arguments are too large ({} bytes)", details.arguments_bytes.unwrap_or(0));
+                (
+                    BadArguments,
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    message,
+                    "Send less, or a reference to the data.".to_owned(),
+                )
+            }
+            reason::INVALID_ARGUMENTS | reason::MALFORMED_REQUEST => {
+                let advice = "Correct the arguments and call again.".to_owned();
+                (BadArguments, StatusCode::BAD_REQUEST, "Invalid arguments".to_owned(), advice)
+            }
+            reason::TOO_MANY_SESSIONS => {
+                let advice = "End one with DELETE, or wait until one is idle.".to_owned();
+                (Unavailable, StatusCode::TOO_MANY_REQUESTS, "Too many open sessions".to_owned(), advice)
+            }
+            other => {
+                let advice = if cause.message.is_some() {
+                    "Do not repeat this call unchanged."
+                } else {
+                    ASK_FOR_ACCESS
+                };
+                (
+                    Denied,
+                    StatusCode::FORBIDDEN,
+                    format!("Policy does not allow {tool} ({other})"),
+                    advice.to_owned(),
+                )
+            }
+        };
+        let message = cause
+            .message
+            .iter()
+            .fold(message, |message, more| format!("{message}: {:.1000}", more.trim_end_matches('.')));
+        let retry_after = wait.filter(|_| cause.is_over_rate());
+        Refusal { retry_after, ..Refusal::new(kind, status, &cause.reason, message, &advice) }
+    }
+
+    /// The caller is not told the cause, which may name hosts or variables.
+    pub(super) fn of_failure(failure: &Failure, audit_seq: u64) -> Refusal {
+        let (status, message) = match failure {
+            Failure::Timeout => (StatusCode::GATEWAY_TIMEOUT, "The upstream did not answer in time"),
+            Failure::Busy => (StatusCode::SERVICE_UNAVAILABLE, "The upstream is busy"),
+            Failure::TooLarge(_) => (StatusCode::BAD_GATEWAY, "The upstream's reply is too large"),
+            Failure::SecretUnresolved(_) | Failure::Unreachable(_) => {
+                (StatusCode::BAD_GATEWAY, "The upstream is not available")
+            }
+            Failure::Broken(_) | Failure::Status(_) | Failure::Malformed(_) => {
+                (StatusCode::BAD_GATEWAY, "The upstream failed")
+            }
+        };
+        let advice = match failure.may_have_run() {
+            true => "The call may have run: check its effect before you repeat it.",
+            false => "The call has not run: try again later.",
+        };
+        let refusal =
+            Refusal::new(RefusalKind::Unavailable, status, failure.reason(), message.to_owned(), advice);
+        Refusal { audit_seq: Some(audit_seq), ..refusal }
+    }
+
+    fn new(kind: RefusalKind, status: StatusCode, reason: &str, message: String, advice: &str) -> Refusal {
+        Refusal {
+            kind,
+            status,
+            reason: reason.into(),
+            message,
+            advice: advice.to_owned(),
+            retry_after: None,
+            audit_seq: None,
+        }
+    }
+
+    /// For a model to read. It starts with the status.
+    pub fn text(&self) -> String {
+        format!("{}: {}. {}", self.status, self.message, self.advice)
+    }
+
+    /// For a program to read.
+    pub fn facts(&self) -> Object {
+        let mut facts = Object::default()
+            .with("status", u64::from(self.status.as_u16()))
+            .with("reason", self.reason.clone());
+        self.audit_seq.into_iter().for_each(|seq| facts.insert("audit_seq", seq));
+        let wait = self.retry_after.and_then(|wait| u64::try_from(wait.as_millis() + 1).ok());
+        wait.into_iter().for_each(|wait| facts.insert("retry_after_ms", wait));
+        facts
+    }
+}
+
+impl From<AuditUnavailable> for Refusal {
+    fn from(_: AuditUnavailable) -> Refusal {
+        let (message, advice) =
+            ("The audit cannot be written".to_owned(), "The call has not run: try again later.");
+        Refusal::new(
+            RefusalKind::AuditUnavailable,
+            StatusCode::SERVICE_UNAVAILABLE,
+            "audit_unavailable",
+            message,
+            advice,
+        )
+    }
+}

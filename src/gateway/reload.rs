@@ -1,0 +1,84 @@
+//! Replaces the running snapshot, all at once or not at all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::discovery::Watchers;
+use super::{Gateway, Snapshot};
+use crate::audit::{AuditUnavailable, Entry, Outcome, event};
+use crate::config::{Problems, Severity};
+use crate::store::StoreError;
+
+/// How long a start or a reload waits for a server's tools before it goes on with those that it knows.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("{}the configuration is not valid", .0.render())]
+    Invalid(Problems),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Audit(#[from] AuditUnavailable),
+    #[error("loading failed: {0}")]
+    Crashed(#[from] tokio::task::JoinError),
+}
+
+impl From<Problems> for LoadError {
+    fn from(problems: Problems) -> LoadError {
+        LoadError::Invalid(problems)
+    }
+}
+
+impl LoadError {
+    /// Without the text of any file, so that it is fit for the log and the audit.
+    pub fn summary(&self) -> String {
+        let LoadError::Invalid(problems) = self else { return self.to_string() };
+        let errors = problems.iter().filter(|problem| problem.severity == Severity::Error);
+        errors.take(5).map(|problem| format!("{:.400}", problem.to_string())).collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl Gateway {
+    /// Calls in flight finish on the snapshot that they began with. Returns the warnings.
+    pub async fn reload(self: &Arc<Gateway>) -> Result<Problems, LoadError> {
+        let mut watchers = self.watchers.lock().await;
+        let running = self.snapshot();
+        match self.loader.load(running.known.clone(), Some(Arc::clone(&running)), PATIENCE).await {
+            Ok((next, problems)) => {
+                let entry = Entry::by_operator(event::CONFIG_RELOAD, &next.digest, None);
+                self.swap(&mut watchers, next, entry, &problems).await?;
+                tracing::info!("reloaded");
+                Ok(problems)
+            }
+            Err(error) => {
+                tracing::error!("not reloaded, so the running configuration stays: {}", error.summary());
+                let mut entry = Entry::by_operator(event::CONFIG_RELOAD, &running.digest, None);
+                (entry.result, entry.details.error) = (Outcome::Error, Some(error.summary()));
+                self.audit.later(Some(entry), Vec::new());
+                Err(error)
+            }
+        }
+    }
+
+    /// The row comes first, so that no call names a configuration that the audit has not seen start.
+    pub(super) async fn swap(
+        self: &Arc<Gateway>,
+        watchers: &mut Watchers,
+        next: Snapshot,
+        entry: Entry,
+        problems: &Problems,
+    ) -> Result<(), LoadError> {
+        self.audit.record(entry, next.known.changes_from(&self.snapshot().known)).await?;
+        let replaced = self.snapshot.swap(Arc::new(next));
+        self.swaps.send_replace(());
+        watchers.follow(self);
+        problems
+            .iter()
+            .filter(|problem| problem.severity == Severity::Held)
+            .for_each(|problem| tracing::warn!("{problem}"));
+        // Freeing a large snapshot takes long enough to delay calls.
+        tokio::task::spawn_blocking(move || drop(replaced));
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Opening, finding and ending a caller's sessions. Cedar decides whether one may open.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::judge::{self, Denial, Permit, Tokens};
+use super::{Refusal, Session, Visit};
+use crate::audit::{Outcome, event};
+use crate::config::SessionSettings;
+use crate::digest::random_hex;
+use crate::mcp::Revision;
+use crate::policy::reason;
+
+const ID_BYTES: usize = 16;
+
+impl Session {
+    /// Whether `text` could be an id that the gateway gave out.
+    pub fn is_id(text: &str) -> bool {
+        text.len() == 2 * ID_BYTES && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+}
+
+impl Visit {
+    /// `None` on an endpoint that has no sessions.
+    pub async fn open_session(&self, revision: Revision) -> Result<Option<Arc<Session>>, Refusal> {
+        let Some(tools) = self.snapshot.listings.fixed(&self.endpoint.key).cloned() else { return Ok(None) };
+        let (principal, endpoint) = (self.caller.principal().id().clone(), self.endpoint.key.clone());
+        let now = Timestamp::now().as_millisecond();
+        let session = Arc::new(Session::new(
+            random_hex::<ID_BYTES>().into(),
+            principal,
+            endpoint,
+            revision,
+            tools,
+            now,
+        ));
+        let (details, _) = match self.admit(&session) {
+            Ok(permit) => permit.into_parts(),
+            Err(denial) => return Err(self.record_denial(*denial).await),
+        };
+        let recorded = self
+            .gateway
+            .audit
+            .record(self.entry(event::SESSION_OPEN, Outcome::Ok, details), Vec::new())
+            .await;
+        recorded.inspect_err(|_| self.gateway.sessions.lock().end(&session))?;
+        Ok(Some(session))
+    }
+
+    /// Someone else's session looks the same as one that has ended.
+    pub fn find_session(&self, id: &str) -> Option<Arc<Session>> {
+        let session = self.gateway.sessions.lock().get(id).cloned()?;
+        let is_theirs =
+            session.principal == *self.caller.principal().id() && session.endpoint == self.endpoint.key;
+        (is_theirs && session.idle() < self.session_settings().idle_timeout).then(|| session.touch())?;
+        Some(session)
+    }
+
+    pub async fn end_session(&self, session: &Session) -> Result<(), Refusal> {
+        self.gateway.sessions.lock().end(session);
+        Ok(self.gateway.audit.sync(Vec::new()).await?)
+    }
+
+    pub(super) fn open_sessions(&self) -> usize {
+        self.gateway
+            .sessions
+            .lock()
+            .open_of(self.caller.principal().id(), self.session_settings().idle_timeout)
+            .count()
+    }
+
+    /// The table stays locked from the count to the insertion, so the limit holds under concurrency.
+    fn admit(&self, session: &Arc<Session>) -> Result<Permit, Box<Denial>> {
+        let settings = self.session_settings();
+        let mut table = self.gateway.sessions.lock();
+        let mut open: Vec<Arc<Session>> =
+            table.open_of(&session.principal, settings.idle_timeout).cloned().collect();
+        open.sort_by_cached_key(|session| session.idle());
+        let decide = |tokens, count: usize| {
+            judge::decide_with(self, judge::opening_a_session(self), tokens, &|| count)
+        };
+
+        // Many clients never send DELETE, so at the limit the longest-idle sessions give way.
+        let mut verdict = decide(Tokens::Take, open.len());
+        let mut leaving = Vec::new();
+        while verdict.as_ref().is_err_and(|denial| denial.cause.reason == reason::TOO_MANY_SESSIONS)
+            && let Some(idlest) = open.pop_if(|session| session.idle() >= settings.give_way_after)
+        {
+            leaving.push(idlest);
+            verdict = decide(Tokens::Leave, open.len());
+        }
+        if verdict.is_ok() {
+            leaving.iter().for_each(|session| table.end(session));
+            table.open(session);
+        }
+        verdict
+    }
+
+    fn session_settings(&self) -> SessionSettings {
+        self.snapshot.config.settings.sessions
+    }
+}

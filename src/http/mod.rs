@@ -1,0 +1,36 @@
+//! The HTTP door.
+
+mod admission;
+mod dialect;
+mod listener;
+mod mcp;
+mod notices;
+mod response;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::routing::{any, get};
+use http::StatusCode;
+
+pub use listener::serve;
+
+use crate::gateway::Gateway;
+
+fn router(gateway: Arc<Gateway>) -> Router {
+    Router::new()
+        .route("/v1/mcp", any(mcp::handle))
+        .route("/api/mcp/{key}", any(mcp::handle))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .with_state(gateway)
+}
+
+async fn ready(State(gateway): State<Arc<Gateway>>) -> (StatusCode, &'static str) {
+    if gateway.is_ready() {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
+    }
+}

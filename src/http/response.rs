@@ -1,0 +1,47 @@
+//! HTTP responses that carry JSON-RPC.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::response::Response;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderName, HeaderValue, StatusCode};
+
+use crate::mcp::{Answer, Id, code, sse};
+
+const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
+
+pub fn json(status: StatusCode, id: Option<&Id>, answer: &Answer) -> Response {
+    let mut response = Response::new(Body::from(answer.response(id)));
+    *response.status_mut() = status;
+    with_header(response, CONTENT_TYPE, HeaderValue::from_static("application/json"))
+}
+
+/// A refusal by the transport, before any message is acted on.
+pub fn rejection(status: StatusCode, id: Option<&Id>, message: &str) -> Response {
+    json(status, id, &Answer::error(code::INVALID_REQUEST, message))
+}
+
+/// Sends each message as soon as it is there.
+pub fn events(messages: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    let frames = stream::unfold(Box::pin(messages), |mut messages| async move {
+        let frame = match tokio::time::timeout(KEEP_ALIVE_EVERY, messages.next()).await {
+            Ok(message) => sse::frame(&message?),
+            Err(_) => sse::KEEP_ALIVE,
+        };
+        Some((Ok::<_, Infallible>(frame), messages))
+    });
+    let response = Response::new(Body::from_stream(frames));
+    let response = with_header(response, CONTENT_TYPE, HeaderValue::from_static(sse::CONTENT_TYPE));
+    let response = with_header(response, CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+    // Without this, nginx holds events back.
+    with_header(response, HeaderName::from_static("x-accel-buffering"), HeaderValue::from_static("no"))
+}
+
+pub fn with_header(mut response: Response, name: HeaderName, value: HeaderValue) -> Response {
+    response.headers_mut().insert(name, value);
+    response
+}

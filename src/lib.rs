@@ -1,0 +1,20 @@
+//! Gatewright: an MCP gateway in which Cedar decides every call and a durable audit records it.
+//!
+//! `docs/architecture.md` describes the folders. [`gateway`] tells the story of a request.
+
+pub mod audit;
+pub mod catalog;
+pub mod cli;
+pub mod config;
+pub mod control;
+mod demo;
+pub mod digest;
+pub mod gateway;
+pub mod http;
+pub mod identity;
+pub mod json;
+pub mod mcp;
+pub mod meter;
+pub mod policy;
+pub mod store;
+pub mod upstream;

@@ -1,0 +1,199 @@
+//! The roster and the catalog as Cedar entities. These are facts; no rule is applied here.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use cedar_policy_core::ast::{Entity, EntityUID, PartialValue, Value};
+use cedar_policy_core::entities::{Entities, NoEntitiesSchema, TCComputation};
+use cedar_policy_core::extensions::Extensions;
+use foldhash::HashMap;
+use smol_str::SmolStr;
+
+use super::names::{self, ACTION, APP_ROLES, ENDPOINT, GATEWAY, GROUP, SERVER, TOOL};
+use crate::catalog::{Catalog, Source, Tool};
+use crate::config::{Config, Privileges};
+use crate::identity::{Directory, Principal};
+
+/// What a caller can attempt.
+#[derive(Clone, Copy, Debug)]
+pub enum Action<'a> {
+    /// By its index in the catalog.
+    Tool(usize),
+    /// A call that names no tool of its endpoint. It cannot be made, but it counts as an attempt.
+    UnknownTool,
+    OpenSession {
+        endpoint: &'a str,
+    },
+    Administer,
+}
+
+/// An action together with the one resource that it is asked about.
+pub struct Target {
+    pub action: Arc<EntityUID>,
+    pub resource: Arc<EntityUID>,
+    /// The groups that the action is in, nearest first.
+    pub groups: Vec<EntityUID>,
+    pub server: Option<EntityUID>,
+    pub tool: Option<Arc<Tool>>,
+    /// Where the index files the rules that can apply.
+    pub buckets: Vec<usize>,
+    /// The rules that no longer validate against this tool.
+    pub unvalidated: Vec<usize>,
+}
+
+pub struct Targets {
+    /// The tools, in the catalog's order, and then the others.
+    pub all: Vec<Target>,
+    unknown_tool: usize,
+    administer: usize,
+    sessions: HashMap<SmolStr, usize>,
+}
+
+/// A principal as the index finds it.
+pub struct Subject {
+    pub uid: Arc<EntityUID>,
+    /// The index's numbers for the principal and its groups.
+    pub anchors: Vec<usize>,
+}
+
+impl Target {
+    fn new(action: impl Into<SmolStr>, groups: &[&str], resource: EntityUID) -> Target {
+        Target {
+            action: Arc::new(ACTION.uid(action)),
+            resource: Arc::new(resource),
+            groups: groups.iter().map(|group| ACTION.uid(*group)).collect(),
+            server: None,
+            tool: None,
+            buckets: Vec::new(),
+            unvalidated: Vec::new(),
+        }
+    }
+
+    /// The action, and all that it is `in`.
+    pub fn action_anchors(&self) -> impl Iterator<Item = &EntityUID> + Clone {
+        std::iter::once(&*self.action).chain(&self.groups)
+    }
+
+    pub fn resource_anchors(&self) -> impl Iterator<Item = &EntityUID> + Clone {
+        std::iter::once(&*self.resource).chain(&self.server)
+    }
+
+    pub fn server_key(&self) -> Option<&SmolStr> {
+        self.tool.as_ref()?.source.server()
+    }
+}
+
+impl Targets {
+    pub fn new(catalog: &Catalog) -> Targets {
+        let tools = catalog.tools.iter().map(|tool| Target {
+            server: tool.source.server().map(|key| SERVER.uid(key.clone())),
+            tool: Some(Arc::clone(tool)),
+            ..Target::new(tool.id.clone(), &[tool.source.kind(), names::CALL], TOOL.uid(tool.id.clone()))
+        });
+        let mut all: Vec<Target> = tools.collect();
+        let mut add = |target: Target| {
+            all.push(target);
+            all.len() - 1
+        };
+        let unknown_tool = add(Target::new(names::UNKNOWN_TOOL, &[names::CALL], TOOL.uid("")));
+        let administer = add(Target::new(names::ADMINISTER, &[], GATEWAY.uid("gatewright")));
+        let endpoints = catalog.endpoints.keys().chain([&catalog.aggregate.key]);
+        let sessions = endpoints
+            .map(|key| (key.clone(), add(Target::new(names::OPEN_SESSION, &[], ENDPOINT.uid(key.clone())))));
+        Targets { sessions: sessions.collect(), all, unknown_tool, administer }
+    }
+
+    pub fn get(&self, action: Action<'_>) -> Option<&Target> {
+        self.all.get(match action {
+            Action::Tool(index) => index,
+            Action::UnknownTool => self.unknown_tool,
+            Action::OpenSession { endpoint } => *self.sessions.get(endpoint)?,
+            Action::Administer => self.administer,
+        })
+    }
+}
+
+pub fn build(config: &Config, catalog: &Catalog, directory: &Directory, targets: &Targets) -> Entities {
+    let mut all = Vec::new();
+    for principal in directory.principals() {
+        all.extend(principal_entities(principal));
+    }
+    for (name, group) in &config.roster.groups {
+        let above = config.roster.groups_of(group).into_iter().map(|group| GROUP.uid(group.clone()));
+        all.push(entity(GROUP.uid(name.clone()), Vec::new(), above));
+    }
+    all.extend(config.servers.keys().map(|key| entity(SERVER.uid(key.clone()), Vec::new(), [])));
+    all.extend(names::TOOL_KINDS.map(|kind| entity(ACTION.uid(kind), Vec::new(), [ACTION.uid(names::CALL)])));
+    all.extend(catalog.tools.iter().map(|tool| tool_entity(&tool.id, Some(tool))));
+    all.push(tool_entity("", None));
+    let mut actions = HashSet::new();
+    for target in targets.all.iter().filter(|target| actions.insert(&target.action)) {
+        all.push(entity((*target.action).clone(), Vec::new(), target.groups.clone()));
+    }
+    let (no_schema, extensions) = (None::<&NoEntitiesSchema>, Extensions::all_available());
+    // It fails only on two entities with one uid. Without entities, every permit that reads one errors.
+    Entities::from_entities(all, no_schema, TCComputation::AssumeAlreadyComputed, extensions)
+        .unwrap_or_default()
+}
+
+fn principal_entities(principal: &Principal) -> [Entity; 2] {
+    let apps = APP_ROLES.uid(principal.id().clone());
+    let bindings = principal.bindings.iter().map(|key| SERVER.uid(key.clone()).into());
+    let mut attributes = vec![
+        ("id", principal.id().clone().into()),
+        ("org", principal.actor.org_id.clone().unwrap_or_default().into()),
+        ("principal_type", principal.actor.principal_type.clone().into()),
+        ("roles", strings(&principal.roles)),
+        ("apps", apps.clone().into()),
+        ("bindings", Value::set(bindings, None)),
+        ("capabilities", strings(&principal.capabilities)),
+    ];
+    attributes.extend(privileges(&principal.privileges));
+    let groups = principal.groups.iter().map(|group| GROUP.uid(group.clone()));
+    let roles = principal.apps.iter().map(|(app, role)| (app.clone(), PartialValue::from(*role)));
+    [
+        entity(names::principal_uid(principal), attributes, groups),
+        Entity::new_with_attr_partial_value(apps, [], HashSet::new(), HashSet::new(), roles),
+    ]
+}
+
+fn tool_entity(id: &str, tool: Option<&Tool>) -> Entity {
+    let mut attributes = vec![("id", id.into())];
+    attributes.extend(tool.and_then(|tool| tool.capability.clone()).map(|name| ("capability", name.into())));
+    let mut needs = &Privileges::default();
+    match tool.map(|tool| &tool.source) {
+        Some(Source::Query(query)) => {
+            needs = &query.needs;
+            attributes.extend(query.entity.clone().map(|entity| ("entity", entity.into())));
+        }
+        Some(Source::Automation { permission: Some(record), .. }) => {
+            let record = [("app", Value::from(record.app.clone())), ("role", record.role.0.into())];
+            attributes.push(("permission", Value::record(record, None)));
+        }
+        _ => {}
+    }
+    attributes.extend(privileges(needs));
+    entity(
+        TOOL.uid(id),
+        attributes,
+        tool.and_then(|tool| tool.source.server()).map(|key| SERVER.uid(key.clone())),
+    )
+}
+
+fn privileges(privileges: &Privileges) -> [(&'static str, Value); 4] {
+    privileges.by_operation().map(|(operation, entities)| (operation, strings(entities)))
+}
+
+fn strings(names: &BTreeSet<SmolStr>) -> Value {
+    Value::set(names.iter().cloned().map(Value::from), None)
+}
+
+/// `ancestors` is complete, so Cedar need not compute the closure.
+fn entity(
+    uid: EntityUID,
+    attributes: Vec<(&'static str, Value)>,
+    ancestors: impl IntoIterator<Item = EntityUID>,
+) -> Entity {
+    let attributes = attributes.into_iter().map(|(name, value)| (SmolStr::new_static(name), value.into()));
+    Entity::new_with_attr_partial_value(uid, attributes, HashSet::new(), ancestors.into_iter().collect(), [])
+}

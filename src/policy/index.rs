@@ -1,0 +1,88 @@
+//! Files each rule under the entities in its scope, so that a call meets only those that can apply.
+
+use std::sync::Arc;
+
+use cedar_policy_core::ast::EntityUID;
+use foldhash::HashMap;
+
+use super::entities::{Subject, Target};
+use super::names::{self, GROUP};
+use super::rule::Rule;
+use crate::identity::Principal;
+
+/// The number of an entity that some scope names. `None` stands for a clause that names none.
+type Anchor = Option<usize>;
+
+#[derive(Default)]
+pub struct Index {
+    numbers: HashMap<EntityUID, usize>,
+    /// By action and resource.
+    bucket_numbers: HashMap<(Anchor, Anchor), usize>,
+    /// Rules by principal.
+    buckets: Vec<HashMap<Anchor, Vec<usize>>>,
+}
+
+impl Index {
+    pub fn new(rules: &[Rule]) -> Index {
+        let mut index = Index::default();
+        for (number, rule) in rules.iter().enumerate() {
+            let principal = rule.principal.anchor.as_ref().map(|uid| index.number(uid));
+            let resource = rule.resource.anchor.as_ref().map(|uid| index.number(uid));
+            let actions: Vec<Anchor> = match rule.action_anchors() {
+                Some(actions) => actions.iter().map(|uid| Some(index.number(uid))).collect(),
+                None => vec![None],
+            };
+            for action in actions {
+                let bucket = *index.bucket_numbers.entry((action, resource)).or_insert(index.buckets.len());
+                index.buckets.resize_with(index.bucket_numbers.len(), HashMap::default);
+                index
+                    .buckets
+                    .get_mut(bucket)
+                    .into_iter()
+                    .for_each(|rules| rules.entry(principal).or_default().push(number));
+            }
+        }
+        index
+    }
+
+    pub fn buckets_for(&self, target: &Target) -> Vec<usize> {
+        let resources = self.anchors(target.resource_anchors());
+        let pairs = self.anchors(target.action_anchors()).into_iter().flat_map(|action| {
+            resources
+                .iter()
+                .filter_map(move |resource| self.bucket_numbers.get(&(action, *resource)).copied())
+        });
+        pairs.collect()
+    }
+
+    pub fn subject(&self, principal: &Principal) -> Subject {
+        let uid = names::principal_uid(principal);
+        let groups: Vec<EntityUID> = principal.groups.iter().map(|group| GROUP.uid(group.clone())).collect();
+        Subject {
+            anchors: self.anchors(groups.iter().chain([&uid])).into_iter().flatten().collect(),
+            uid: Arc::new(uid),
+        }
+    }
+
+    /// The rules whose scope names only what the subject and the target are, or are in. In file order.
+    pub fn candidates(&self, subject: &Subject, target: &Target) -> Vec<usize> {
+        let mut found = Vec::with_capacity(16);
+        for bucket in target.buckets.iter().filter_map(|number| self.buckets.get(*number)) {
+            for principal in subject.anchors.iter().copied().map(Some).chain([None]) {
+                found.extend_from_slice(bucket.get(&principal).map_or(&[][..], Vec::as_slice));
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    fn anchors<'a>(&self, uids: impl Iterator<Item = &'a EntityUID>) -> Vec<Anchor> {
+        uids.filter_map(|uid| self.numbers.get(uid).copied()).map(Some).chain([None]).collect()
+    }
+
+    fn number(&mut self, uid: &EntityUID) -> usize {
+        let next = self.numbers.len();
+        *self.numbers.entry(uid.clone()).or_insert(next)
+    }
+}

@@ -1,0 +1,104 @@
+//! Cedar's schema and entities, and the decision. Nothing here does I/O or reads a clock.
+
+mod annotations;
+mod context;
+mod convert;
+mod decide;
+mod entities;
+mod index;
+mod names;
+mod reads;
+mod rule;
+mod schema;
+mod validate;
+
+use std::collections::BTreeMap;
+
+use cedar_policy_core::entities::Entities;
+use foldhash::HashMap;
+use smol_str::SmolStr;
+
+pub use context::{Facts, Given};
+pub use decide::{Allowed, Cause, Slice};
+pub use entities::Action;
+pub use validate::Accepted;
+
+use self::entities::{Subject, Target, Targets};
+use self::index::Index;
+use self::rule::Rule;
+use crate::catalog::Catalog;
+use crate::config::{Config, Problems, Severity};
+use crate::identity::Directory;
+use crate::meter::RateSpec;
+
+/// The file that `init` writes, which holds every built-in rule.
+pub const STANDARD_FILE: &str = "policies/standard.cedar";
+
+/// The reasons that the gateway itself gives, or that choose how a refusal is written.
+pub mod reason {
+    pub const RATE_LIMITED: &str = "rate_limited";
+    pub const UNKNOWN_TOOL: &str = "unknown_tool";
+    pub const MISSING_CAPABILITY: &str = "missing_capability";
+    pub const NO_BINDING: &str = "no_binding";
+    pub const TOO_LARGE: &str = "arguments_too_large";
+    pub const INVALID_ARGUMENTS: &str = "invalid_arguments";
+    pub const TOO_MANY_SESSIONS: &str = "too_many_sessions";
+    pub const MALFORMED_REQUEST: &str = "malformed_request";
+    pub const NO_PERMIT: &str = "no_permit";
+    pub const FORBIDDEN: &str = "forbidden";
+    pub const POLICY_ERROR: &str = "policy_error";
+    pub const POLICY_UNVALIDATED: &str = "policy_unvalidated";
+}
+
+/// Validated policies, with everything that they can refer to.
+pub struct Policies {
+    rules: Vec<Rule>,
+    entities: Entities,
+    subjects: HashMap<SmolStr, Subject>,
+    targets: Targets,
+    index: Index,
+    /// To be given to the next build.
+    pub accepted: Accepted,
+}
+
+/// The schema in Cedar's own syntax. Policies that do not parse are passed over.
+pub fn schema_of(config: &Config, catalog: &Catalog) -> String {
+    schema::write(catalog, &rule::parse_all(&config.policies, &mut Problems::default()))
+}
+
+impl Policies {
+    /// `None` when `problems` has an error.
+    pub fn build(
+        config: &Config,
+        catalog: &Catalog,
+        directory: &Directory,
+        accepted: &Accepted,
+        problems: &mut Problems,
+    ) -> Option<Policies> {
+        let rules = rule::parse_all(&config.policies, problems);
+        (problems.count(Severity::Error) == 0).then_some(())?;
+        let mut targets = Targets::new(catalog);
+        let accepted = validate::validate(&rules, &mut targets, config, catalog, accepted, problems)?;
+        let index = Index::new(&rules);
+        targets.all.iter_mut().for_each(|target: &mut Target| target.buckets = index.buckets_for(target));
+        let subjects =
+            directory.principals().iter().map(|principal| (principal.id().clone(), index.subject(principal)));
+        let subjects = subjects.collect();
+        let entities = entities::build(config, catalog, directory, &targets);
+        Some(Policies { rules, entities, subjects, targets, index, accepted })
+    }
+
+    pub fn count(&self) -> usize {
+        self.rules.len()
+    }
+
+    /// The `@rate` policies by id.
+    pub fn rates(&self) -> BTreeMap<&SmolStr, RateSpec> {
+        self.rules.iter().filter_map(|rule| Some((&rule.id, rule.annotations.rate?))).collect()
+    }
+
+    /// Every entity in Cedar's JSON format, for Cedar's own tools.
+    pub fn entities_json(&self) -> Option<serde_json::Value> {
+        self.entities.to_json_value().ok()
+    }
+}

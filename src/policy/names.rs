@@ -1,0 +1,64 @@
+//! The entity types and fixed actions of the Cedar model.
+
+use std::sync::LazyLock;
+
+use cedar_policy_core::ast::{Eid, EntityType, EntityUID, Name};
+use smol_str::SmolStr;
+
+use crate::identity::{Principal, PrincipalKind};
+
+pub const CALL: &str = "call";
+pub const UNKNOWN_TOOL: &str = "unknown_tool";
+pub const OPEN_SESSION: &str = "open_session";
+pub const ADMINISTER: &str = "administer";
+pub const FIXED_ACTIONS: [&str; 4] = [CALL, UNKNOWN_TOOL, OPEN_SESSION, ADMINISTER];
+
+/// The groups in `call`, one for each kind of tool.
+pub const TOOL_KINDS: [&str; 4] = ["query", "automation", "upstream", "builtin"];
+
+pub struct Type(LazyLock<EntityType>);
+
+macro_rules! types {
+    ($($constant:ident = $name:literal;)*) => {
+        $(pub static $constant: Type = Type(LazyLock::new(|| name($name).into()));)*
+    };
+}
+
+types! {
+    ACTION = "Action";
+    AGENT = "Agent";
+    APP_ROLES = "AppRoles";
+    ENDPOINT = "Endpoint";
+    GATEWAY = "Gateway";
+    GROUP = "Group";
+    SERVER = "Server";
+    TOOL = "Tool";
+    USER = "User";
+}
+
+impl Type {
+    pub fn uid(&self, id: impl Into<SmolStr>) -> EntityUID {
+        EntityUID::from_components(self.0.clone(), Eid::new(id), None)
+    }
+
+    /// The id of `uid`, if it has this type.
+    pub fn id_of<'a>(&self, uid: &'a EntityUID) -> Option<&'a str> {
+        (*uid.entity_type() == *self.0).then(|| uid.eid().as_ref())
+    }
+
+    pub fn get(&self) -> &EntityType {
+        &self.0
+    }
+}
+
+pub fn principal_uid(principal: &Principal) -> EntityUID {
+    match principal.kind {
+        PrincipalKind::Agent => AGENT.uid(principal.id().clone()),
+        PrincipalKind::User => USER.uid(principal.id().clone()),
+    }
+}
+
+#[expect(clippy::expect_used, reason = "it is given only identifiers written in this folder")]
+pub fn name(identifier: &'static str) -> Name {
+    Name::parse_unqualified_name(identifier).expect("a valid Cedar identifier")
+}

@@ -1,0 +1,187 @@
+//! One parsed policy, with what the gateway has learnt about it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use cedar_policy_core::ast::{
+    ActionConstraint, Effect, EntityReference, EntityType, EntityUID, ExprKind, Literal, Policy,
+    PrincipalOrResourceConstraint as Constraint, Var,
+};
+use cedar_policy_core::parser::parse_policyset;
+use foldhash::HashMap;
+use miette::Diagnostic;
+use smol_str::{SmolStr, format_smolstr};
+
+use super::annotations::Annotations;
+use super::entities::Target;
+use super::reads::Reads;
+use super::{STANDARD_FILE, context};
+use crate::config::{Problem, Problems, SourceFile};
+
+pub struct Rule {
+    /// Its `@id`, or else its file and line.
+    pub id: SmolStr,
+    pub policy: Policy,
+    pub annotations: Annotations,
+    pub reads: Reads,
+    /// The context attributes that it reads, as a set of bits.
+    pub attributes: context::Attributes,
+    pub principal: Scope,
+    pub resource: Scope,
+    pub file: Arc<SourceFile>,
+    pub span: Range<usize>,
+}
+
+/// A policy's `principal` or `resource` clause.
+pub struct Scope {
+    /// The entity after `==` or `in`.
+    pub anchor: Option<Arc<EntityUID>>,
+    exact: bool,
+    entity_type: Option<Arc<EntityType>>,
+}
+
+/// The rules of all files, the standard ones first.
+pub fn parse_all(files: &[Arc<SourceFile>], problems: &mut Problems) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    for file in files {
+        match parse_policyset(&file.text) {
+            Ok(set) => {
+                for template in set.templates() {
+                    let span = template.loc().map_or(0..0, |loc| loc.start()..loc.end());
+                    let problem =
+                        Problem::new(file, span, "nothing links this template, so it would never apply");
+                    problems.push(problem.help("name an entity in place of the `?` slot"));
+                }
+                rules.extend(
+                    set.policies().filter_map(|policy| problems.take(Rule::new(policy.clone(), file))),
+                );
+            }
+            Err(errors) => errors.iter().for_each(|error| problems.push(from_cedar(error, file, 0..0))),
+        }
+    }
+    rules.sort_by(|left, right| left.order().cmp(&right.order()));
+    let mut by_id: HashMap<&SmolStr, &Rule> = HashMap::default();
+    for rule in rules.iter().filter(|rule| rule.annotations.id.is_some()) {
+        if let Some(first) = by_id.insert(&rule.id, rule) {
+            let message = format!("the id `{}` is also used in {}", rule.id, first.file.name);
+            problems.push(rule.error(message).help("give each policy its own `@id`"));
+        }
+    }
+    rules
+}
+
+/// One of Cedar's own diagnostics, at its own position if it has one.
+pub fn from_cedar(error: &dyn Diagnostic, file: &Arc<SourceFile>, fallback: Range<usize>) -> Problem {
+    let label = error.labels().into_iter().flatten().next();
+    let span = label.as_ref().map_or(fallback, |label| label.offset()..label.offset() + label.len());
+    let message = error.to_string();
+    // Cedar's name for the policy is not the author's.
+    let message = message
+        .strip_prefix("for policy `")
+        .and_then(|rest| Some(rest.split_once("`, ")?.1))
+        .unwrap_or(&message);
+    let help = error.help().map(|help| help.to_string()).or_else(|| label?.label().map(str::to_owned));
+    help.into_iter().fold(Problem::new(file, span, message), Problem::help)
+}
+
+impl Rule {
+    fn new(policy: Policy, file: &Arc<SourceFile>) -> Result<Rule, Problem> {
+        let annotations = Annotations::of(&policy, file)?;
+        let span = policy.loc().map_or(0..0, |loc| loc.start()..loc.end());
+        let reads = policy.non_scope_constraints().map(Reads::of_context).unwrap_or_default();
+        Ok(Rule {
+            id: annotations
+                .id
+                .clone()
+                .unwrap_or_else(|| format_smolstr!("{}:{}", file.name, file.line_of(span.start))),
+            attributes: context::Attributes::read_by(&reads),
+            principal: Scope::new(policy.principal_constraint().as_inner()),
+            resource: Scope::new(policy.resource_constraint().as_inner()),
+            file: Arc::clone(file),
+            policy,
+            annotations,
+            reads,
+            span,
+        })
+    }
+
+    pub fn is_permit(&self) -> bool {
+        self.policy.effect() == Effect::Permit
+    }
+
+    pub fn is_standard(&self) -> bool {
+        self.file.name == STANDARD_FILE
+    }
+
+    pub fn text(&self) -> &str {
+        self.file.text.get(self.span.clone()).unwrap_or_default()
+    }
+
+    /// The entities in its `action` clause. None means any action.
+    pub fn action_anchors(&self) -> Option<&[Arc<EntityUID>]> {
+        match self.policy.action_constraint() {
+            ActionConstraint::Any => None,
+            ActionConstraint::In(actions) => Some(actions),
+            ActionConstraint::Eq(action) => Some(std::slice::from_ref(action)),
+        }
+    }
+
+    /// Whether its `action` and `resource` clauses hold for the target.
+    pub fn covers(&self, target: &Target) -> bool {
+        let action = match self.policy.action_constraint() {
+            ActionConstraint::Any => true,
+            ActionConstraint::In(actions) => {
+                target.action_anchors().any(|held| actions.iter().any(|one| **one == *held))
+            }
+            ActionConstraint::Eq(action) => *action == target.action,
+        };
+        let anchored = |anchor: &Arc<EntityUID>| target.resource_anchors().any(|held| *held == **anchor);
+        action && self.resource.anchor.as_ref().is_none_or(anchored) && self.resource.admits(&target.resource)
+    }
+
+    pub fn condition_mentions(&self, variable: Var) -> bool {
+        let mut parts =
+            self.policy.non_scope_constraints().into_iter().flat_map(|condition| condition.subexpressions());
+        parts.any(|part| matches!(part.expr_kind(), ExprKind::Var(mentioned) if *mentioned == variable))
+    }
+
+    /// Every entity that it names, in its scope or its condition.
+    pub fn entities(&self) -> impl Iterator<Item = &EntityUID> {
+        self.policy.condition_ref().subexpressions().filter_map(|part| match part.expr_kind() {
+            ExprKind::Lit(Literal::EntityUID(uid)) => Some(&**uid),
+            _ => None,
+        })
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Problem {
+        Problem::new(&self.file, self.span.clone(), message)
+    }
+
+    fn order(&self) -> (bool, &str, usize) {
+        (!self.is_standard(), &self.file.name, self.span.start)
+    }
+}
+
+impl Scope {
+    fn new(constraint: &Constraint) -> Scope {
+        let (entity_type, reference) = match constraint {
+            Constraint::Any => (None, None),
+            Constraint::In(reference) | Constraint::Eq(reference) => (None, Some(reference)),
+            Constraint::Is(entity_type) => (Some(entity_type), None),
+            Constraint::IsIn(entity_type, reference) => (Some(entity_type), Some(reference)),
+        };
+        let anchor =
+            if let Some(EntityReference::EUID(uid)) = reference { Some(Arc::clone(uid)) } else { None };
+        Scope { anchor, exact: matches!(constraint, Constraint::Eq(_)), entity_type: entity_type.cloned() }
+    }
+
+    /// Given that `uid` is the anchor or is in it, whether the clause holds.
+    pub fn admits(&self, uid: &EntityUID) -> bool {
+        self.entity_type.as_ref().is_none_or(|wanted| **wanted == *uid.entity_type())
+            && (!self.exact || self.anchor.as_deref() == Some(uid))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.anchor.is_none() && self.entity_type.is_none()
+    }
+}

@@ -1,0 +1,70 @@
+//! Policies that are valid Cedar, and probably not what their author meant.
+
+use std::collections::BTreeSet;
+
+use cedar_policy_core::ast::Var;
+use smol_str::SmolStr;
+
+use crate::config::{Config, Problem, Problems, Severity, SourceFile};
+use crate::policy::STANDARD_FILE;
+use crate::policy::names::{AGENT, ENDPOINT, GROUP, USER};
+use crate::policy::rule::Rule;
+
+pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
+    if !rules.iter().any(Rule::is_permit) {
+        let problem = Problem::new(
+            &SourceFile::new(STANDARD_FILE, ""),
+            0..0,
+            "there is no `permit`, so every call is refused",
+        );
+        problems
+            .push(problem.help("`gatewright init` writes the standard policies").severity(Severity::Warning));
+    }
+    let rates: BTreeSet<&str> =
+        rules.iter().filter(|rule| rule.annotations.rate.is_some()).map(|rule| &*rule.id).collect();
+    let rates_read: BTreeSet<&SmolStr> = rules.iter().flat_map(rates_read_by).collect();
+    for rule in rules {
+        if rule.annotations.rate.is_some() && !rates_read.contains(&rule.id) {
+            let problem = rule.error(format!("no policy reads the rate `{}`, so it limits nothing", rule.id));
+            problems.push(problem.help(format!("add `when {{ context.over_rate[\"{}\"] }}`", rule.id)));
+        }
+        for id in rates_read_by(rule).filter(|id| !rates.contains(id.as_str())) {
+            problems.push(
+                rule.error(format!("there is no `@rate` policy `{id}`")).suggest(id, rates.iter().copied()),
+            );
+        }
+        if !rule.is_standard() {
+            if rule.is_permit() && rule.principal.is_open() && !rule.condition_mentions(Var::Principal) {
+                let problem = rule.error(format!("the permit `{}` is open to every principal", rule.id));
+                problems.push(
+                    problem
+                        .help("a `permit` only widens; to restrict, write a `forbid`")
+                        .severity(Severity::Warning),
+                );
+            }
+            warn_of_unknown_names(rule, config, problems);
+        }
+    }
+}
+
+fn rates_read_by(rule: &Rule) -> impl Iterator<Item = &SmolStr> {
+    rule.reads.inner.get("over_rate").into_iter().flat_map(|reads| reads.inner.keys())
+}
+
+/// These only warn, since removing someone from the roster must never be blocked by a policy.
+fn warn_of_unknown_names(rule: &Rule, config: &Config, problems: &mut Problems) {
+    let roster = &config.roster;
+    for uid in rule.entities() {
+        let holders = [(&AGENT, &roster.agents), (&USER, &roster.users), (&GROUP, &roster.groups)];
+        let warning =
+            |place: &str| rule.error(format!("{uid} is not in {place}")).severity(Severity::Warning);
+        for (kind, known) in holders {
+            if let Some(id) = kind.id_of(uid).filter(|id| !known.contains_key(*id)) {
+                problems.push(warning("the roster").suggest(id, known.keys().map(SmolStr::as_str)));
+            }
+        }
+        if let Some(key) = ENDPOINT.id_of(uid).filter(|key| !config.endpoints.contains_key(*key)) {
+            problems.push(warning("mcps/").suggest(key, config.endpoints.keys().map(SmolStr::as_str)));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Durable ordered tables of bytes. Nothing here knows what a value means.
+
+mod sled;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::sled::SledStore;
+
+/// The layout of tables and values. A release that changes it migrates older stores.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The discriminant is stored in each key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(u8)]
+pub enum Table {
+    Meta = b'm',
+    Audit = b'a',
+    Sessions = b's',
+    SessionTools = b't',
+    Definitions = b'd',
+}
+
+pub type Entry = (Vec<u8>, Vec<u8>);
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub table: Table,
+    pub key: Vec<u8>,
+    /// `None` deletes.
+    pub value: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("another process has the store open")]
+    InUse,
+    #[error("the store has format {0}, and this release reads format {FORMAT_VERSION}; use a newer release")]
+    UnknownFormat(String),
+    #[error("the store failed: {0}")]
+    Failed(String),
+}
+
+#[async_trait]
+pub trait ReadStore: Send + Sync {
+    /// Up to `limit` entries in key order, starting at the first key that is not below `from`.
+    async fn scan(&self, table: Table, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError>;
+
+    async fn last(&self, table: Table) -> Result<Option<Entry>, StoreError>;
+}
+
+#[async_trait]
+pub trait Store: ReadStore {
+    /// Applies all of the changes or none, and returns once they would survive a power cut.
+    async fn commit(&self, changes: Vec<Change>) -> Result<(), StoreError>;
+}
+
+impl Change {
+    pub fn put(table: Table, key: &str, value: Vec<u8>) -> Change {
+        Change { table, key: key.into(), value: Some(value) }
+    }
+
+    pub fn put_json(table: Table, key: &str, value: &impl Serialize) -> Change {
+        let mut text = Vec::new();
+        crate::json::write_serialized(value, &mut text);
+        Change::put(table, key, text)
+    }
+
+    pub fn delete(table: Table, key: &str) -> Change {
+        Change { table, key: key.into(), value: None }
+    }
+}
+
+impl StoreError {
+    pub fn failed(cause: impl std::fmt::Display) -> StoreError {
+        StoreError::Failed(cause.to_string())
+    }
+}
+
+pub async fn get_json<T: DeserializeOwned>(
+    store: &dyn ReadStore,
+    table: Table,
+    key: &str,
+) -> Result<Option<T>, StoreError> {
+    let entry =
+        store.scan(table, key.as_bytes(), 1).await?.pop().filter(|(found, _)| found == key.as_bytes());
+    entry.map(|(_, value)| serde_json::from_slice(&value).map_err(StoreError::failed)).transpose()
+}
+
+/// A whole table whose keys are text.
+pub async fn read_table(store: &dyn ReadStore, table: Table) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+    let entries = store.scan(table, b"", usize::MAX).await?.into_iter();
+    entries.map(|(key, value)| Ok((String::from_utf8(key).map_err(StoreError::failed)?, value))).collect()
+}

@@ -1,0 +1,142 @@
+//! A connector: the HTTP service behind queries and automations.
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, StatusCode};
+use http_body_util::Full;
+use tokio::sync::Semaphore;
+use url::Position;
+
+use super::client::read_body;
+use super::destination::{Builder, Destination, Fault};
+use super::environment::Marks;
+use super::{Client, Environment, Failure};
+use crate::config::{
+    AuthenticationType, Connection, ConnectorFile, Place, Placed, Problems, UpstreamSettings,
+};
+
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+pub struct Backend {
+    destination: Result<Destination, Failure>,
+    client: Client,
+    limits: UpstreamSettings,
+    slots: Semaphore,
+}
+
+/// A request with its arguments bound, relative to a connector's base URL.
+#[derive(Debug, PartialEq)]
+pub struct BackendRequest {
+    pub method: Method,
+    /// Percent-encoded, as is `query`.
+    pub path: String,
+    pub query: String,
+    pub body: Option<Vec<u8>>,
+}
+
+pub struct BackendReply {
+    pub status: StatusCode,
+    pub text: String,
+}
+
+impl Backend {
+    pub fn new(
+        file: &Placed<ConnectorFile>,
+        limits: UpstreamSettings,
+        environment: &Environment,
+        client: &Client,
+        problems: &mut Problems,
+    ) -> Backend {
+        let destination = destination(&file.configuration, &file.place.at("configuration"), environment);
+        Backend {
+            destination: destination.map_err(|fault| fault.report(problems)),
+            client: client.clone(),
+            limits,
+            slots: Semaphore::new(limits.max_concurrency.get()),
+        }
+    }
+
+    /// A reply is a success, or a 4xx that the caller can learn from. A refusal of the gateway's own
+    /// credential is not one of those.
+    pub async fn send(&self, bound: BackendRequest) -> Result<BackendReply, Failure> {
+        let destination = self.destination.as_ref().map_err(Failure::clone)?;
+        let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
+        let exchange = async {
+            let (head, body) = self.client.send(request(destination, bound)?).await?.into_parts();
+            let ours_refused = matches!(head.status.as_u16(), 401 | 403 | 407);
+            if ours_refused || !(head.status.is_success() || head.status.is_client_error()) {
+                return Err(Failure::Status(head.status));
+            }
+            let body = destination.mask.json(read_body(body, self.limits.max_reply_bytes).await?);
+            let text = str::from_utf8(&body).map_err(|_| Failure::Malformed("it is not UTF-8 text"))?;
+            Ok(BackendReply { status: head.status, text: destination.mask.text(text) })
+        };
+        tokio::time::timeout(self.limits.timeout, exchange).await.map_err(|_| Failure::Timeout)?
+    }
+}
+
+fn request(destination: &Destination, bound: BackendRequest) -> Result<Request<Full<Bytes>>, Failure> {
+    let base = &destination.url;
+    let mut target = [base[..Position::AfterPath].trim_end_matches('/'), &bound.path].concat();
+    let queries =
+        [&bound.query, base.query().unwrap_or_default()].into_iter().filter(|query| !query.is_empty());
+    for (query, separator) in queries.zip(["?", "&"]) {
+        target.extend([separator, query]);
+    }
+    let has_body = bound.body.is_some();
+    let mut request = Request::new(Full::from(bound.body.unwrap_or_default()));
+    *request.uri_mut() = target.try_into().map_err(|_| Failure::Unreachable("the URL is too long".into()))?;
+    *request.method_mut() = bound.method;
+    *request.headers_mut() = destination.headers.clone();
+    request.headers_mut().entry(ACCEPT).or_insert(JSON);
+    if has_body {
+        request.headers_mut().entry(CONTENT_TYPE).or_insert(JSON);
+    }
+    Ok(request)
+}
+
+fn destination(
+    connection: &Connection,
+    place: &Place,
+    environment: &Environment,
+) -> Result<Destination, Fault> {
+    let mut builder = Builder::new(environment, Marks::Percent);
+    let scalar = |place: &Place| Fault::Invalid(place.error("this must be a string, a number or a boolean"));
+    for (name, value) in &connection.headers {
+        let place = place.at("headers").at(name);
+        builder.header(name, value.scalar_text().ok_or_else(|| scalar(&place))?, &place)?;
+    }
+    for (name, value) in &connection.url_parameters {
+        let place = place.at("urlParameters").at(name);
+        builder.parameter(name, value.scalar_text().ok_or_else(|| scalar(&place))?, &place)?;
+    }
+    if let Some(authentication) = &connection.authentication {
+        let place = place.at("authentication");
+        let user = authentication.username.as_deref().unwrap_or_default();
+        let password =
+            builder.value("password", authentication.password.as_deref().unwrap_or_default(), &place)?;
+        match authentication.kind {
+            Some(AuthenticationType::None) => {}
+            None if password.is_empty() => {}
+            None => {
+                return Err(Fault::Invalid(
+                    place.error("missing key `type`").help("use basic, bearer or apiKey"),
+                ));
+            }
+            Some(AuthenticationType::Basic) => {
+                let user = builder.value("username", user, &place)?;
+                builder.basic(&user, &password, &place)?;
+            }
+            Some(_) if password.is_empty() => {
+                return Err(Fault::Invalid(place.error("there is no token").help("put it in `password`")));
+            }
+            Some(AuthenticationType::Bearer) => {
+                builder.set_header("authorization", &format!("Bearer {password}"), &place)?
+            }
+            Some(AuthenticationType::ApiKey) => {
+                builder.set_header(if user.is_empty() { "api-key" } else { user }, &password, &place)?;
+            }
+        }
+    }
+    builder.finish(&connection.base_url, &place.at("baseUrl"))
+}

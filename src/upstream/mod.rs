@@ -1,0 +1,61 @@
+//! Where allowed calls go: HTTP backends and MCP servers. Nothing here knows of policy.
+
+mod backend;
+mod client;
+mod destination;
+mod environment;
+mod mask;
+mod mcp;
+mod query;
+mod webhook;
+
+pub use backend::{Backend, BackendReply, BackendRequest};
+pub use client::Client;
+pub use environment::Environment;
+pub use mask::Mask;
+pub use mcp::{Call, Health, Interim, McpServer};
+pub use query::Query;
+pub use webhook::Webhook;
+
+/// Why an upstream gave no answer. The text is for operators, and holds no secret and no argument.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    SecretUnresolved(String),
+    #[error("its limit of concurrent calls is reached")]
+    Busy,
+    /// The request never left.
+    #[error("cannot connect: {0}")]
+    Unreachable(String),
+    /// The request may have run.
+    #[error("the connection broke: {0}")]
+    Broken(String),
+    #[error("no answer in time")]
+    Timeout,
+    #[error("it answered HTTP {0}")]
+    Status(http::StatusCode),
+    #[error("its reply is over the limit of {0} bytes")]
+    TooLarge(usize),
+    #[error("its reply is not usable: {0}")]
+    Malformed(&'static str),
+}
+
+impl Failure {
+    /// The audit's word for it.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Failure::SecretUnresolved(_) => "secret_unresolved",
+            Failure::Busy => "upstream_busy",
+            Failure::Unreachable(_) => "unreachable",
+            Failure::Broken(_) => "connection_broken",
+            Failure::Timeout => "timeout",
+            Failure::Status(_) => "upstream_status",
+            Failure::TooLarge(_) => "reply_too_large",
+            Failure::Malformed(_) => "malformed_reply",
+        }
+    }
+
+    pub fn may_have_run(&self) -> bool {
+        !matches!(self, Failure::SecretUnresolved(_) | Failure::Busy | Failure::Unreachable(_))
+    }
+}
