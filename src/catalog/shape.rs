@@ -171,7 +171,7 @@ impl<'a> Reader<'a> {
             (Some(Json::String(name)), _) => vec![name],
             (Some(Json::Array(names)), _) => names.iter().filter_map(Json::as_str).collect(),
             (_, Some(values)) => values.iter().map(type_name).collect(),
-            _ => Vec::from_iter(schema.get("properties").map(|_| "object")),
+            _ => Vec::from_iter(schema.get("properties").or(schema.get("required")).map(|_| "object")),
         };
         names.into_iter().map(|name| self.named_type(name, schema, depth)).reduce(Reading::or)
     }

@@ -51,9 +51,7 @@ pub async fn run(dir: &Path, command: Command) -> Done {
                 next = each_chunk(&connect(dir).await?, next, |lines| show(lines, format)).await?;
             }
         }
-        Command::Export => {
-            drop(each_chunk(&connect(dir).await?, 1, |lines| show(lines, Format::Json)).await?)
-        }
+        Command::Export => _ = each_chunk(&connect(dir).await?, 1, |lines| show(lines, Format::Json)).await?,
         Command::Verify { file, format } => return verify(dir, file, format).await,
     }
     Ok(Exit::Good)

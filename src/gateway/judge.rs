@@ -79,7 +79,9 @@ pub fn resolve(visit: &Visit, operation: Operation) -> Attempt<'_> {
     else {
         let cause = match name {
             Some(_) => Cause::new(reason::UNKNOWN_TOOL, None),
-            None => Cause::invalid_arguments("Missing or invalid 'name' in tools/call params"),
+            None => {
+                Cause::new(reason::MALFORMED_REQUEST, Some("Missing or invalid 'name' in tools/call params"))
+            }
         };
         let mut attempt = Attempt::new(visit, Action::UnknownTool, event::RESOURCE_CALL, Err(cause));
         attempt.details.tool = name.map(|name| name.chars().take(RECORDED_NAME_CHARS).collect());

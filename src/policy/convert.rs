@@ -12,7 +12,7 @@ use smol_str::SmolStr;
 use super::names::name;
 use super::reads::Reads;
 use crate::catalog::{Fields, Shape};
-use crate::json::Json;
+use crate::json::{Json, same_but_for_case};
 
 pub static DECIMAL: LazyLock<Name> = LazyLock::new(|| name("decimal"));
 pub static DATETIME: LazyLock<Name> = LazyLock::new(|| name("datetime"));
@@ -42,24 +42,33 @@ pub fn record(json: &Json, fields: &Fields, reads: &[&Reads]) -> Result<Value, U
         unfit.path.push(name.clone());
         unfit
     };
-    let names: Vec<&SmolStr> = match reads.iter().any(|reads| reads.whole) {
-        true => {
-            // A policy compares this object as a whole, so no member of it may be left out.
-            let untyped = |name: &SmolStr| !fields.get(name).is_some_and(|field| field.shape.is_typed());
-            if let Some((name, _)) = object.iter().find(|(name, _)| untyped(name)) {
-                return Err(within(name, unfit("is not declared, so the policies cannot judge it")));
-            }
-            fields.keys().collect()
-        }
+    let whole = reads.iter().any(|reads| reads.whole);
+    let names: Vec<&SmolStr> = match whole {
+        true => fields
+            .keys()
+            .chain(object.iter().filter(|(_, member)| **member != Json::Null).map(|(name, _)| name))
+            .collect(),
         false => reads.iter().flat_map(|reads| reads.inner.keys()).collect(),
     };
     let mut converted = BTreeMap::new();
     for name in names {
-        let Some(field) =
-            fields.get(name).filter(|field| field.shape.is_typed() && !converted.contains_key(name))
-        else {
-            continue;
+        let Some(field) = fields.get(name).filter(|field| field.shape.is_typed()) else {
+            // Leaving it out would let it slip past a policy that tests for it with `has`.
+            let is_given =
+                |(key, member): (&SmolStr, &Json)| *member != Json::Null && same_but_for_case(key, name);
+            match object.iter().any(is_given) {
+                true => {
+                    return Err(within(
+                        name,
+                        unfit("has no type in this tool's schema, so the policies cannot judge it"),
+                    ));
+                }
+                false => continue,
+            }
         };
+        if converted.contains_key(name) {
+            continue;
+        }
         let inner: Vec<&Reads> = reads.iter().filter_map(|reads| reads.of(name)).collect();
         match object.get(name) {
             None | Some(Json::Null) if field.required => return Err(within(name, unfit("is required"))),

@@ -63,7 +63,7 @@ impl Policies {
             Slice { policies: self, subject, target, rules: Vec::with_capacity(8), unvalidated: Vec::new() };
         for number in self.index.candidates(subject, target) {
             let rule = self.rules.get(number)?;
-            if !rule.principal.admits(&subject.uid) || !rule.resource.admits(&target.resource) {
+            if !rule.principal.admits(&subject.uid) || !rule.admits(target) {
                 continue;
             }
             if target.unvalidated.contains(&number) { &mut slice.unvalidated } else { &mut slice.rules }

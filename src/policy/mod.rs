@@ -96,9 +96,4 @@ impl Policies {
     pub fn rates(&self) -> BTreeMap<&SmolStr, RateSpec> {
         self.rules.iter().filter_map(|rule| Some((&rule.id, rule.annotations.rate?))).collect()
     }
-
-    /// Every entity in Cedar's JSON format, for Cedar's own tools.
-    pub fn entities_json(&self) -> Option<serde_json::Value> {
-        self.entities.to_json_value().ok()
-    }
 }

@@ -51,6 +51,11 @@ impl Type {
     }
 }
 
+pub fn is_group(uid: &EntityUID) -> bool {
+    GROUP.id_of(uid).or(SERVER.id_of(uid)).is_some()
+        || ACTION.id_of(uid).is_some_and(|id| id == CALL || TOOL_KINDS.contains(&id))
+}
+
 pub fn principal_uid(principal: &Principal) -> EntityUID {
     match principal.kind {
         PrincipalKind::Agent => AGENT.uid(principal.id().clone()),

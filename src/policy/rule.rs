@@ -15,7 +15,7 @@ use smol_str::{SmolStr, format_smolstr};
 use super::annotations::Annotations;
 use super::entities::Target;
 use super::reads::Reads;
-use super::{STANDARD_FILE, context};
+use super::{STANDARD_FILE, context, names};
 use crate::config::{Problem, Problems, SourceFile};
 
 pub struct Rule {
@@ -128,15 +128,31 @@ impl Rule {
 
     /// Whether its `action` and `resource` clauses hold for the target.
     pub fn covers(&self, target: &Target) -> bool {
-        let action = match self.policy.action_constraint() {
-            ActionConstraint::Any => true,
-            ActionConstraint::In(actions) => {
-                target.action_anchors().any(|held| actions.iter().any(|one| **one == *held))
-            }
-            ActionConstraint::Eq(action) => *action == target.action,
+        let in_action = |anchor: &Arc<EntityUID>| target.action_anchors().any(|held| *held == **anchor);
+        let in_resource = |anchor: &Arc<EntityUID>| target.resource_anchors().any(|held| *held == **anchor);
+        self.action_anchors().is_none_or(|anchors| anchors.iter().any(in_action))
+            && self.resource.anchor.as_ref().is_none_or(in_resource)
+            && self.admits(target)
+    }
+
+    /// The same, given that the target is, or is in, the entities that those clauses name.
+    pub fn admits(&self, target: &Target) -> bool {
+        let other_action = matches!(self.policy.action_constraint(), ActionConstraint::Eq(action) if *action != target.action);
+        !other_action && self.resource.admits(&target.resource)
+    }
+
+    /// The group, if its scope has `==` with one. It then matches none of the group's members.
+    pub fn equals_a_group(&self) -> Option<&EntityUID> {
+        let action = if let ActionConstraint::Eq(action) = self.policy.action_constraint() {
+            Some(action)
+        } else {
+            None
         };
-        let anchored = |anchor: &Arc<EntityUID>| target.resource_anchors().any(|held| *held == **anchor);
-        action && self.resource.anchor.as_ref().is_none_or(anchored) && self.resource.admits(&target.resource)
+        let others = [&self.principal, &self.resource]
+            .into_iter()
+            .filter(|scope| scope.exact)
+            .flat_map(|scope| &scope.anchor);
+        others.chain(action).map(|uid| &**uid).find(|uid| names::is_group(uid))
     }
 
     pub fn condition_mentions(&self, variable: Var) -> bool {

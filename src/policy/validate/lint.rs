@@ -33,6 +33,11 @@ pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
                 rule.error(format!("there is no `@rate` policy `{id}`")).suggest(id, rates.iter().copied()),
             );
         }
+        if let Some(group) = rule.equals_a_group() {
+            let problem =
+                rule.error(format!("`== {group}` matches none of its members, so the policy never applies"));
+            problems.push(problem.help(format!("write `in {group}`")).severity(Severity::Warning));
+        }
         if !rule.is_standard() {
             if rule.is_permit() && rule.principal.is_open() && !rule.condition_mentions(Var::Principal) {
                 let problem = rule.error(format!("the permit `{}` is open to every principal", rule.id));

@@ -56,8 +56,13 @@ impl Relations {
         criteria.as_array().unwrap_or_default().iter().try_for_each(|item| self.add_criteria(item))?;
         for (key, value) in members(criteria) {
             if key == "$exists" {
-                names(value).try_for_each(|relation| self.add_expression(relation))?;
-                members(value).try_for_each(|(_, subquery)| self.add_query(subquery))?;
+                for (relation, subquery) in members(value) {
+                    self.add_expression(relation)?;
+                    self.add_query(subquery)?;
+                }
+                if value.as_object().is_none() {
+                    names(value).try_for_each(|relation| self.add_expression(relation))?;
+                }
             } else {
                 self.add_field(key);
                 // Conditions on plain names under a field are conditions on a related row.
