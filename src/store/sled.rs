@@ -1,7 +1,7 @@
 //! The embedded store.
 //!
 //! sled does not sync what it flushes, and never syncs the files that large pages spill into. So a
-//! commit ends with `fdatasync`, and values are cut into parts that keep every page small.
+//! commit ends with `fdatasync`, and values are compressed and cut into parts that keep every page small.
 
 use std::fs::File;
 use std::path::Path;
@@ -12,11 +12,12 @@ use parking_lot::Mutex;
 
 use super::{Change, Entry, FORMAT_VERSION, ReadStore, Store, StoreError, Table};
 
-/// A page holds up to 17 values, and spills above about 128 KB.
-const PART_BYTES: usize = 6_500;
+/// A page holds up to 17 values and spills above about 128 KB, so 7 KB is the most. sled also keeps
+/// hundreds of pages in memory whatever its cache size, and small parts make those cheap.
+const PART_BYTES: usize = 1_000;
 
 /// The audit is written far more than it is read, so a cache earns little.
-const CACHE_BYTES: u64 = 4 << 20;
+const CACHE_BYTES: u64 = 1 << 20;
 
 /// A sled key is the table's byte, the entry's key, a zero byte and the part's number.
 const SUFFIX_BYTES: usize = 1 + size_of::<u32>();
@@ -111,7 +112,10 @@ impl Database {
                 _ => entries.push((key.to_vec(), bytes.to_vec())),
             }
         }
-        Ok(entries)
+        let expand = |(key, value): Entry| {
+            Ok((key, lz4_flex::block::decompress_size_prepended(&value).map_err(StoreError::failed)?))
+        };
+        entries.into_iter().map(expand).collect()
     }
 
     fn commit(&self, changes: &[Change]) -> Result<(), StoreError> {
@@ -130,8 +134,11 @@ impl Database {
         {
             let mut numbers = (0..).map(|number| part_key(change.table, &change.key, number));
             if let Some(value) = &change.value {
-                let parts = value.chunks(PART_BYTES).chain(value.is_empty().then_some(&[][..]));
-                parts.zip(&mut numbers).for_each(|(part, key)| batch.insert(key, part));
+                let compressed = lz4_flex::block::compress_prepend_size(value);
+                compressed
+                    .chunks(PART_BYTES)
+                    .zip(&mut numbers)
+                    .for_each(|(part, key)| batch.insert(key, part));
             }
             for stale in numbers {
                 if !self.tree.contains_key(&stale)? {

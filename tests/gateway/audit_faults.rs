@@ -96,8 +96,10 @@ async fn while_the_audit_fails_calls_get_503_and_the_chain_survives() {
 async fn values_of_any_size_come_back_whole_and_none_spills_into_an_unsynced_file() {
     let dir = Dir::empty();
     let store = SledStore::open(&dir.path("db")).unwrap();
-    let value = |length: usize| (0..length).map(|index| (index % 251) as u8).collect::<Vec<u8>>();
-    for length in [3_000_000, 6_500, 0, 6_501, 13_000] {
+    let incompressible =
+        |length: usize| (0..length).flat_map(|index| gatewright::digest::sha256(&index.to_be_bytes()));
+    let value = |length: usize| incompressible(length).take(length).collect::<Vec<u8>>();
+    for length in [3_000_000, 990, 0, 991, 13_000] {
         let changes = [("a", length), ("ab", 1), ("a.b", 2)]
             .map(|(key, length)| Change::put(Table::Definitions, key, value(length)));
         store.commit([vec![Change::delete(Table::Definitions, "a")], changes.into()].concat()).await.unwrap();

@@ -1,0 +1,61 @@
+"""Starts the gateway and other programs on loopback, and stops them again."""
+
+import contextlib
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import httpx2
+import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
+
+HERE = Path(__file__).parent
+GATEWRIGHT = os.environ["GATEWRIGHT"]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@contextlib.contextmanager
+def running(command, folder, until):
+    """Yields what the program has printed, once that matches `until`."""
+    log = folder / f"{time.monotonic_ns()}.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output, start_new_session=True)
+    try:
+        deadline = time.monotonic() + 60
+        while not re.search(until, log.read_text()):
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.05)
+        yield log.read_text()
+    finally:
+        os.killpg(process.pid, 15)
+        process.wait(60)
+        print(log.read_text()[-5000:])
+
+
+def url_in(output):
+    return re.search(r"listening on (\S+)", output)[1]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The demo's URL, and the keys of its fully and its partly authorized caller."""
+    command = [GATEWRIGHT, "demo", "--listen", "127.0.0.1:0"]
+    with running(command, tmp_path_factory.mktemp("demo"), "Ctrl-C") as output:
+        keys = dict(re.findall(r"acme::(\S+) +(gw_\w+)", output))
+        yield url_in(output), keys["account-assistant"], keys["report-reader"]
+
+
+@contextlib.asynccontextmanager
+async def connect(url, key, **options):
+    async with (
+        httpx2.AsyncClient(headers={"Api-Key": key}, timeout=30) as http,
+        Client(streamable_http_client(url, http_client=http), **options) as client,
+    ):
+        yield client
