@@ -29,7 +29,8 @@ when {
   principal.apps.getTag(resource.permission.app) >= resource.permission.role
 };
 
-// An upstream server is open only to those who are bound to it.
+// An upstream server is open only to those who are bound to it: its tools, prompts and resources.
+// The binding also lets the server ask their client for input.
 @id("binding")
 @reason("no_binding")
 permit (principal, action in Action::"upstream", resource)
@@ -46,6 +47,19 @@ when { resource has capability && principal.capabilities.contains(resource.capab
 @reason("missing_capability")
 forbid (principal, action in Action::"upstream", resource)
 when { resource has capability && !principal.capabilities.contains(resource.capability) };
+
+// A tool whose server has changed its definition is held back until `gatewright pin` accepts that.
+@id("pinned")
+@reason("definition_changed")
+@message("Its definition is new or has changed, and an operator must accept that first")
+forbid (principal, action in Action::"upstream", resource is Tool)
+unless { resource.pinned };
+
+// A server that runs on the gateway's machine would take a client's roots for paths on that machine,
+// and some then open those in place of the folders that they were started with.
+@id("local_roots")
+forbid (principal, action == Action::"list_roots", resource)
+when { resource.transport == "stdio" };
 
 // Arguments are at most 64 KiB, as compact JSON in UTF-8.
 @id("argument_size")

@@ -3,12 +3,12 @@
 #![no_main]
 
 use gatewright::json::Json;
-use gatewright::mcp::{self, Answer, Message, Request};
+use gatewright::mcp::{self, Answer, Body, Message, Request};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    let Request { id, method, params } = match Message::parse(body) {
-        Ok(Message::Request(request)) => request,
+    let Request { id, method, params } = match Body::parse(body) {
+        Ok(Body::One(Message::Request(request))) => request,
         Ok(_) => return,
         Err(malformed) => {
             let refusal = Answer::error(malformed.code, &malformed.message).response(malformed.id.as_ref());
@@ -17,7 +17,8 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     };
     let judged = Json::from(params.clone());
     let forwarded = mcp::request(&id, &method, &judged.to_vec());
-    assert_eq!(Message::parse(&forwarded).ok(), Some(Message::Request(Request { id, method, params })));
+    let sent = Message::Request(Request { id, method, params });
+    assert!(matches!(Body::parse(&forwarded), Ok(Body::One(message)) if message == sent));
 
     // serde_json's own tree gives one private key a special meaning, so it is no judge of that key.
     if !judged.to_string().contains("$serde_json::private") {

@@ -25,6 +25,9 @@ pub mod event {
     pub const GATEWAY_START: &str = "gateway_start";
     pub const GATEWAY_STOP: &str = "gateway_stop";
     pub const CONFIG_RELOAD: &str = "config_reload";
+    pub const CLIENT_INPUT: &str = "client_input";
+    pub const TOOL_HELD: &str = "tool_held";
+    pub const PINS_CHANGE: &str = "pins_change";
     pub const KEY_CHANGE: &str = "key_change";
     pub const UPSTREAM_CHANGED: &str = "upstream_changed";
 }
@@ -62,6 +65,11 @@ pub struct Actor {
 pub struct Details {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tool: Option<SmolStr>,
+    /// For what is not a tool call: the MCP method, and the prompt, resource or template as its server lists it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<SmolStr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<SmolStr>,
     /// The upstream server or the connector.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_id: Option<SmolStr>,
@@ -95,7 +103,7 @@ pub struct Details {
 
 impl Entry {
     /// An act of whoever can write to the gateway directory, or of the gateway on their behalf.
-    pub fn by_operator(event_type: &'static str, config: &str, change: Option<String>) -> Entry {
+    pub fn by_operator(event_type: &str, config: &str, change: Option<String>) -> Entry {
         Entry {
             event_type: event_type.into(),
             result: Outcome::Ok,

@@ -2,16 +2,22 @@
 
 use super::shape::{Fields, Shape};
 use crate::json::{Json, Object, Validator, same_but_for_case};
+use crate::mcp::mirror::MirroredArguments;
 
 pub struct Arguments {
     /// `Err` says why an upstream's schema does not compile. The upstream alone then validates.
     pub validator: Result<Validator, String>,
     pub fields: Fields,
+    pub mirrored: Result<MirroredArguments, &'static str>,
 }
 
 impl Arguments {
     pub fn new(schema: &Json) -> Arguments {
-        Arguments { validator: Validator::new(schema), fields: Shape::fields_of(schema) }
+        Arguments {
+            validator: Validator::new(schema),
+            fields: Shape::fields_of(schema),
+            mirrored: MirroredArguments::of(schema),
+        }
     }
 
     /// The error names the field.

@@ -42,11 +42,11 @@ pub(super) fn offers(tools: &mut Tools) -> Vec<Arc<Offer>> {
         };
         let arguments = Arc::new(Arguments::new(&schema));
         let (source, fields) = (Source::Builtin(builtin), arguments.fields.clone());
-        let tool = tools.add(Tool { id: name.into(), source, capability: Some(name.into()), fields });
+        let tool = tools.add(Tool { id: name.into(), source, capability: Some(name.into()), fields, pinned: true });
         let annotations = object! {"readOnlyHint": true};
         let definition =
             object! {"name": name, "description": description, "inputSchema": schema, "annotations": annotations};
-        Arc::new(Offer { name: name.into(), tool, arguments, definition: definition.to_vec().into() })
+        Arc::new(Offer::new(name.into(), tool, arguments, &definition))
     });
     offers.collect()
 }

@@ -21,7 +21,26 @@ pub struct Endpoint {
     pub description: Option<String>,
     pub listing: Listing,
     pub offers: Vec<Arc<Offer>>,
+    pub servers: Vec<Included>,
     by_name: HashMap<SmolStr, Arc<Offer>>,
+}
+
+/// A server whose prompts and resources an endpoint offers.
+pub struct Included {
+    pub key: SmolStr,
+    pub prefix: SmolStr,
+    only: Option<Vec<SmolStr>>,
+}
+
+impl Included {
+    fn new(config: &Config, key: &SmolStr, only: Option<Vec<SmolStr>>) -> Option<Included> {
+        Some(Included { key: key.clone(), prefix: config.servers.get(key)?.prefix_for(key), only })
+    }
+
+    /// Whether the endpoint offers the thing that goes by these names.
+    pub fn admits(&self, names: &[&str]) -> bool {
+        self.only.as_ref().is_none_or(|only| only.iter().any(|wanted| names.contains(&wanted.as_str())))
+    }
 }
 
 /// The offers that are the same on every endpoint.
@@ -56,7 +75,8 @@ impl Endpoint {
             place: None,
             strength: OURS,
         }));
-        Endpoint::new(AGGREGATE_ENDPOINT.into(), claims, problems)
+        let servers = config.servers.keys().filter_map(|key| Included::new(config, key, None)).collect();
+        Endpoint { servers, ..Endpoint::new(AGGREGATE_ENDPOINT.into(), claims, problems) }
     }
 
     pub(super) fn from_file(
@@ -84,9 +104,13 @@ impl Endpoint {
             claims.extend(ours.map(|offer| Claim { offer, place: Some(place), strength: OURS }));
         }
         let (title, description) = (file.name.clone(), file.description.clone());
+        let servers = file.tools.iter().filter(|entry| entry.source_type == SourceType::Server);
+        let servers =
+            servers.filter_map(|entry| Included::new(config, &entry.key, entry.only.clone())).collect();
         Endpoint {
             title,
             description,
+            servers,
             listing: file.listing,
             ..Endpoint::new(file.key.clone(), claims, problems)
         }
@@ -111,14 +135,21 @@ impl Endpoint {
             }
         }
         let by_name = offers.iter().map(|offer| (offer.name.clone(), Arc::clone(offer))).collect();
-        Endpoint { key, title: None, description: None, listing: Listing::All, offers, by_name }
+        Endpoint {
+            key,
+            title: None,
+            description: None,
+            listing: Listing::All,
+            offers,
+            servers: Vec::new(),
+            by_name,
+        }
     }
 }
 
 impl Offered<'_> {
     fn claims_of(&self, config: &Config, server: &SmolStr, place: &Place) -> Vec<Claim> {
-        let prefix = config.servers.get(server).and_then(|entry| entry.prefix.as_ref());
-        let strength = prefix.map_or(server.len() + 1, String::len);
+        let strength = config.servers.get(server).map_or(0, |entry| entry.prefix_for(server).len());
         let offers = self.servers.get(server).into_iter().flatten();
         offers.map(|offer| Claim { offer: Arc::clone(offer), place: Some(place.clone()), strength }).collect()
     }
@@ -146,9 +177,10 @@ impl Offered<'_> {
         };
         for (index, wanted) in only.iter().enumerate() {
             if self.servers.contains_key(&entry.key) && !claims.iter().any(|claim| is_named(claim, wanted)) {
-                problems.push(
-                    place.at("only").at(index).warning(format!("`{}` has no tool `{wanted}`", entry.key)),
-                );
+                problems.push(place.at("only").at(index).warning(format!(
+                    "`{}` has no tool `{wanted}`; it may name a prompt or a resource",
+                    entry.key
+                )));
             }
         }
         claims.retain(|claim| only.iter().any(|wanted| is_named(claim, wanted)));

@@ -64,8 +64,7 @@ impl<'a> LocalTools<'a> {
         let name = entry.name.clone().unwrap_or_else(|| entry.key.clone());
         let mut definition = Object::default().with("name", name.clone());
         entry.description.iter().for_each(|text| definition.insert("description", text.as_str()));
-        let definition = Json::from(definition.with("inputSchema", schema)).to_vec().into();
-        Some(Offer { name, tool, arguments, definition })
+        Some(Offer::new(name, tool, arguments, &definition.with("inputSchema", schema).into()))
     }
 
     fn schema(&self, entry: &ToolEntry, place: &Place, problems: &mut Problems) -> Result<Json, Problem> {
@@ -161,7 +160,7 @@ fn register(
     let Some((index, tool)) =
         tools.by_id.get(&id).and_then(|index| Some((*index, tools.all.get_mut(*index)?)))
     else {
-        return Ok(tools.add(Tool { id, source, capability: None, fields }));
+        return Ok(tools.add(Tool { id, source, capability: None, fields, pinned: true }));
     };
     if let Some(name) = fields.keys().find(|name| {
         tool.fields

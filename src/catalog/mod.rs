@@ -4,6 +4,7 @@ mod arguments;
 mod builtin;
 mod endpoint;
 mod local;
+mod pins;
 mod shape;
 mod upstream;
 
@@ -16,11 +17,13 @@ use smol_str::SmolStr;
 
 pub use arguments::Arguments;
 pub use builtin::Builtin;
-pub use endpoint::{AGGREGATE_ENDPOINT, Endpoint};
+pub use endpoint::{AGGREGATE_ENDPOINT, Endpoint, Included};
+pub use pins::{Definition, ServerDefinitions, Standing, Status};
 pub use shape::{Field, Fields, Shape};
-pub use upstream::{Discovered, ServerDefinitions};
+pub use upstream::Discovered;
 
 use crate::config::{Config, Permission, Problems};
+use crate::json::Json;
 use crate::upstream::{Query, Webhook};
 
 pub struct Catalog {
@@ -40,6 +43,8 @@ pub struct Tool {
     pub source: Source,
     pub capability: Option<SmolStr>,
     pub fields: Fields,
+    /// False for an upstream tool whose definition is not the one that was accepted.
+    pub pinned: bool,
 }
 
 #[derive(Clone)]
@@ -58,6 +63,8 @@ pub struct Offer {
     pub arguments: Arc<Arguments>,
     /// Its entry in `tools/list`.
     pub definition: Bytes,
+    /// The same for revisions before 2026-07-28.
+    pub older_definition: Bytes,
 }
 
 /// The tools found so far, while a catalog is built.
@@ -100,6 +107,13 @@ impl Catalog {
 
     pub fn endpoint(&self, key: &str) -> Option<&Arc<Endpoint>> {
         self.endpoints.get(key).or((key == AGGREGATE_ENDPOINT).then_some(&self.aggregate))
+    }
+}
+
+impl Offer {
+    fn new(name: SmolStr, tool: usize, arguments: Arc<Arguments>, definition: &Json) -> Offer {
+        let definition = Bytes::from(definition.to_vec());
+        Offer { name, tool, arguments, older_definition: definition.clone(), definition }
     }
 }
 

@@ -146,7 +146,8 @@ fn show(lines: &[u8], format: Format) -> Result<(), Error> {
         };
         let count = details.count.map(|count| format!("x{count}"));
         let words = [
-            details.tool.as_deref(),
+            details.tool.as_deref().or(details.method.as_deref()).or(details.action.as_deref()),
+            details.item.as_deref(),
             details.reason.as_deref(),
             count.as_deref(),
             details.change.as_deref(),
@@ -156,9 +157,7 @@ fn show(lines: &[u8], format: Format) -> Result<(), Error> {
             .into_iter()
             .flatten()
             .fold(actor.agent_id.to_string(), |all, word| format!("{all}  {word}"));
-        // A tool's name may be the caller's own text, which must not drive the terminal or forge a line.
-        let words: String =
-            words.chars().map(|letter| if letter.is_control() { '\u{fffd}' } else { letter }).collect();
+        let words = super::visible(&words);
         writeln!(out, "{seq:>6}  {timestamp:.3}  {event_type:<16} {result:<6}  {words}")?;
     }
     Ok(())

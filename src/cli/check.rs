@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::{Done, Error, Exit, Format, say};
 use crate::config::{Problems, Severity};
 use crate::control::{Operator, Reloaded};
-use crate::gateway::{Known, LoadError, Loader, Snapshot};
+use crate::gateway::{Ask, Known, LoadError, Loader, Snapshot};
 use crate::upstream::Environment;
 
 /// How long a server gets to list its tools. After that, what it listed before is used.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Ask = Ask::UnlessLocked(Duration::from_secs(10));
 
 pub async fn check(dir: &Path, format: Format) -> Done {
     let (snapshot, problems) = match load(dir).await? {

@@ -1,13 +1,13 @@
 //! `key`: edits the roster in place, keeping its comments, and has a running gateway load it.
 
-use std::io::Write;
 use std::path::Path;
 
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
 
+use super::change::{apply, save};
 use super::{Done, Error, Exit, Format, say};
+use crate::audit::event;
 use crate::config::{Config, KeyDigest, Problems, ROSTER_FILE, Roster, SourceFile, decode_toml};
-use crate::control::{Operator, Reloaded};
 use crate::digest::sha256;
 use crate::gateway::LoadError;
 use crate::identity::new_api_key;
@@ -83,10 +83,15 @@ pub async fn run(dir: &Path, command: Command) -> Done {
             grants.iter().for_each(|(name, values)| append(holder, name, values));
             let edited = SourceFile::new(ROSTER_FILE, &document.to_string());
             Config::load_edited(dir, Some(edited)).map_err(LoadError::Invalid)?;
-            save(dir, &document)?;
+            save(&dir.join(ROSTER_FILE), &document.to_string())?;
             say(key)?;
             eprintln!("That is the key of {}. It is not stored, so keep it now.", new.id);
-            apply(dir, format!("gave {} the key {:.SHORT_DIGEST$}", new.id, digest.to_string())).await
+            apply(
+                dir,
+                event::KEY_CHANGE,
+                format!("gave {} the key {:.SHORT_DIGEST$}", new.id, digest.to_string()),
+            )
+            .await
         }
         Command::Revoke { which } => {
             let revoked = select(keys.collect(), which.trim())?;
@@ -99,12 +104,12 @@ pub async fn run(dir: &Path, command: Command) -> Done {
                     .into_iter()
                     .for_each(|all| all.retain(|digest| !digest.as_str().is_some_and(is_revoked)));
             }
-            save(dir, &document)?;
+            save(&dir.join(ROSTER_FILE), &document.to_string())?;
             let revoked: Vec<_> = revoked
                 .iter()
                 .map(|key| format!("{:.SHORT_DIGEST$} of {}", key.digest, key.holder))
                 .collect();
-            let exit = apply(dir, format!("revoked {}", revoked.join(", "))).await?;
+            let exit = apply(dir, event::KEY_CHANGE, format!("revoked {}", revoked.join(", "))).await?;
             say(format_args!("Revoked {}.", revoked.join(", ")))?;
             Ok(exit)
         }
@@ -180,31 +185,5 @@ fn append(holder: &mut dyn TableLike, name: &str, values: &[String]) {
         list.filter(|list| list.iter().all(|held| held.as_str() != Some(value)))
             .into_iter()
             .for_each(|list| list.push(value));
-    }
-}
-
-/// Replaces the file in one step, so that a reload never sees half of it.
-fn save(dir: &Path, document: &DocumentMut) -> Result<(), Error> {
-    let path = dir.join(ROSTER_FILE);
-    super::init::create(&path, "")?;
-    let path = path.canonicalize()?;
-    let folder = path.parent().unwrap_or(dir);
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(document.to_string().as_bytes())?;
-    file.as_file().set_permissions(path.metadata()?.permissions())?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    Ok(std::fs::File::open(folder)?.sync_all()?)
-}
-
-async fn apply(dir: &Path, change: String) -> Done {
-    let operator = Operator::connect(dir).await?;
-    operator.record_key_change(dir, change).await?;
-    match operator.reload().await? {
-        Reloaded::Yes { .. } | Reloaded::NotRunning => Ok(Exit::Good),
-        Reloaded::Refused(report) => {
-            let advice = "the roster is saved, but the change is NOT in force until that is fixed and `gatewright reload` succeeds";
-            Err(format!("{report}: {advice}").into())
-        }
     }
 }

@@ -1,10 +1,12 @@
 //! The command line.
 
 mod audit;
+mod change;
 mod check;
 mod demo;
 mod init;
 mod key;
+mod pin;
 mod serve;
 mod watch;
 
@@ -46,6 +48,12 @@ enum Command {
     },
     /// Print the Cedar schema that policies are validated against
     Schema,
+    /// Show how the upstreams' tools differ from their pins, and accept them into mcps/tools.lock.json
+    Pin {
+        /// Accept without asking
+        #[arg(long)]
+        yes: bool,
+    },
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Key(key::Command),
@@ -96,6 +104,7 @@ async fn run(Cli { dir, command }: Cli) -> Done {
         Command::Reload => check::reload(&dir).await,
         Command::Check { format } => check::check(&dir, format).await,
         Command::Schema => check::schema(&dir).await,
+        Command::Pin { yes } => pin::run(&dir, yes).await,
         Command::Key(command) => key::run(&dir, command).await,
         Command::Audit(command) => audit::run(&dir, command).await,
     }
@@ -113,6 +122,14 @@ fn report(error: Error) -> Exit {
     let (details, last_line) = text.rsplit_once('\n').unwrap_or(("", &text));
     eprintln!("{details}{}error: {last_line}", if details.is_empty() { "" } else { "\n" });
     if error.is::<crate::store::StoreError>() { Exit::Undecided } else { Exit::Unusable }
+}
+
+/// Text from a caller or a server must not drive the terminal, forge a line, or hide from its reader.
+fn visible(text: &str) -> String {
+    let is_plain = |letter: char| "\\\"'".contains(letter) || letter.escape_debug().len() == 1;
+    text.chars()
+        .map(|letter| if is_plain(letter) { letter.to_string() } else { letter.escape_default().to_string() })
+        .collect()
 }
 
 /// Unlike `println!`, it does not panic on a closed pipe.

@@ -41,6 +41,7 @@ pub fn json_tree(file: &Arc<SourceFile>) -> Result<Json, Problem> {
         let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
         let help = match file.text.get(at..).and_then(|rest| rest.chars().next()) {
             _ if error.is_valid_syntax() => "keep one of them".to_owned(),
+            Some('`') => "remove the Markdown fence around the JSON".to_owned(),
             Some(odd) if !odd.is_ascii() || odd == '\'' => {
                 format!("JSON has only plain spaces and \" quotes, not {odd:?}")
             }

@@ -8,9 +8,10 @@ use serde::de::DeserializeOwned;
 use smol_str::SmolStr;
 
 use super::decode::{self, Format};
-use super::servers::ServersFile;
+use super::servers::{self, ServersFile};
 use super::{
-    Config, Definitions, Place, Placed, Problem, Problems, ROSTER_FILE, Severity, SourceFile, roster,
+    Config, Definitions, LOCK_FILE, Lock, Place, Placed, Problem, Problems, ROSTER_FILE, Severity,
+    SourceFile, roster,
 };
 use crate::digest::sha256_of_parts;
 
@@ -50,6 +51,7 @@ impl Config {
             connectors: Definitions::new(),
             models: Definitions::new(),
             servers: Definitions::new(),
+            lock: None,
             digest: String::new(),
         };
         loader.warn_of_nested_policies();
@@ -71,6 +73,7 @@ impl Loader<'_> {
     fn layout(&mut self, root: &str, config: &mut Config) {
         for file in self.files(root, ".json") {
             match file.name.strip_prefix(root).and_then(|name| name.strip_prefix('/')) {
+                _ if file.name == LOCK_FILE => config.lock = self.problems.take(Lock::parse(&file)),
                 Some(SERVERS_FILE) => self.servers(&file, config),
                 _ => self.stack9(&file, &mut config.endpoints, |endpoint| &endpoint.key),
             }
@@ -117,7 +120,9 @@ impl Loader<'_> {
                 let problem = place.error(format!("`{key}` names the gateway's own tools in policies"));
                 self.problems.push(problem.help("give the server another key"));
             }
-            self.define(&mut config.servers, key, Placed { value, place });
+            let entry = Placed { value, place };
+            self.problems.take(servers::check(&entry));
+            self.define(&mut config.servers, key, entry);
         }
     }
 

@@ -3,6 +3,7 @@
 mod decode;
 mod endpoint;
 mod load;
+mod lock;
 mod problem;
 mod roster;
 mod servers;
@@ -17,9 +18,10 @@ use smol_str::SmolStr;
 
 pub use decode::toml as decode_toml;
 pub use endpoint::{EndpointFile, InlineSchema, Listing, SourceType, ToolEntry};
+pub use lock::{LOCK_FILE, Lock};
 pub use problem::{Problem, Problems, Severity, nearest};
 pub use roster::{AgentType, Holder, KeyDigest, Permission, Privileges, ROSTER_FILE, Roster};
-pub use servers::ServerEntry;
+pub use servers::{ServerEntry, Transport};
 pub use settings::{HttpSettings, SessionSettings, Settings, UpstreamSettings};
 pub use source::{Place, Placed, SourceFile};
 pub use stack9::{
@@ -45,6 +47,7 @@ pub struct Config {
     /// By name in lower case.
     pub models: Definitions<Json>,
     pub servers: Definitions<ServerEntry>,
+    pub lock: Option<Placed<Lock>>,
     /// Of every file's name and text.
     pub digest: String,
 }

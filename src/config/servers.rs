@@ -8,42 +8,64 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
-use super::UpstreamSettings;
+use super::{Placed, Problem, UpstreamSettings};
+use crate::json::Json;
+use crate::mcp::Revision;
 
 /// A client keeps its other settings in the same file, so other keys are allowed at this level.
 #[derive(Deserialize)]
 pub struct ServersFile {
-    #[serde(rename = "mcpServers")]
+    /// VS Code calls it `servers`.
+    #[serde(rename = "mcpServers", alias = "servers")]
     pub servers: BTreeMap<SmolStr, ServerEntry>,
 }
 
 /// Fields that start with `_` mean something only to one client or another.
-#[derive(Clone, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with a `url`")]
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "an object with a `url` or a `command`"
+)]
 pub struct ServerEntry {
     #[serde(alias = "serverUrl", alias = "httpUrl")]
-    pub url: String,
-    #[serde(default)]
+    pub url: Option<String>,
     pub headers: BTreeMap<String, String>,
-    #[serde(default)]
+    pub command: Option<String>,
+    pub args: Vec<Json>,
+    pub env: BTreeMap<String, Json>,
+    pub cwd: Option<String>,
+    #[serde(rename = "type", alias = "transport", alias = "transportType")]
+    pub transport: Option<Transport>,
+    /// The revision to speak. By default the gateway finds out.
+    #[serde(deserialize_with = "revision")]
+    pub protocol_version: Option<Revision>,
     pub disabled: bool,
     pub prefix: Option<String>,
     pub capability: Option<SmolStr>,
-    #[serde(default)]
     pub tools: BTreeMap<SmolStr, ToolSettings>,
-    /// All callers use one session with this server.
-    #[serde(default)]
+    /// All callers use one session, or one process.
     pub shared: bool,
-    #[serde(default, deserialize_with = "duration_with_unit")]
+    #[serde(deserialize_with = "duration_with_unit")]
     timeout: Option<Duration>,
     max_reply_bytes: Option<usize>,
     max_concurrency: Option<NonZeroUsize>,
-    _type: Option<IgnoredAny>,
+    max_processes: Option<NonZeroUsize>,
     _name: Option<IgnoredAny>,
     _description: Option<IgnoredAny>,
     _auto_approve: Option<IgnoredAny>,
     _always_allow: Option<IgnoredAny>,
     _trust: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    Stdio,
+    #[serde(alias = "streamable-http", alias = "streamableHttp", alias = "streamable_http")]
+    Http,
+    Sse,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -60,16 +82,58 @@ impl ServerEntry {
             timeout: self.timeout.unwrap_or(defaults.timeout),
             max_reply_bytes: self.max_reply_bytes.unwrap_or(defaults.max_reply_bytes),
             max_concurrency: self.max_concurrency.unwrap_or(defaults.max_concurrency),
-            refresh: defaults.refresh,
+            max_processes: self.max_processes.unwrap_or(defaults.max_processes),
+            ..defaults
         }
     }
+
+    /// What is left says how the server is reached.
+    pub fn without_policy_facts(&self) -> ServerEntry {
+        ServerEntry { prefix: None, capability: None, tools: BTreeMap::new(), ..self.clone() }
+    }
+
+    /// What the names of its tools and prompts start with.
+    pub fn prefix_for(&self, key: &str) -> SmolStr {
+        self.prefix.as_deref().map_or_else(|| smol_str::format_smolstr!("{key}."), SmolStr::new)
+    }
+}
+
+/// A server is reached in one way, and the keys of the other way would be ignored.
+pub fn check(entry: &Placed<ServerEntry>) -> Result<(), Problem> {
+    let is_process = match (&entry.url, &entry.command) {
+        (Some(_), None) => false,
+        (None, Some(_)) => true,
+        _ => {
+            return Err(entry
+                .place
+                .error("a server has either a `url` or a `command`")
+                .help("give it exactly one of them"));
+        }
+    };
+    let misplaced = [
+        ("headers", is_process && !entry.headers.is_empty()),
+        ("args", !is_process && !entry.args.is_empty()),
+        ("env", !is_process && !entry.env.is_empty()),
+        ("type", entry.transport.is_some_and(|transport| is_process != (transport == Transport::Stdio))),
+    ];
+    let Some((key, _)) = misplaced.iter().find(|(_, misplaced)| *misplaced) else { return Ok(()) };
+    let message = format!("this `{key}` does not go with a `{}`", if is_process { "command" } else { "url" });
+    Err(entry.place.at(key).error(message).help("remove it"))
 }
 
 /// A bare number is seconds to some clients and milliseconds to others, so it is not guessed.
 fn duration_with_unit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let written = serde_json::Value::deserialize(deserializer)?;
+    let written = Json::deserialize(deserializer)?;
     let duration = written.as_str().and_then(|text| humantime::parse_duration(text).ok());
     let fault =
         || format!(r#"{written} is not a time with a unit, expected a string such as "30s" or "500ms""#);
     duration.map(Some).ok_or_else(|| serde::de::Error::custom(fault()))
+}
+
+fn revision<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Revision>, D::Error> {
+    let fault =
+        "no such revision of MCP, expected 2024-11-05, 2025-03-26, 2025-06-18, 2025-11-25 or 2026-07-28";
+    Revision::parse(&String::deserialize(deserializer)?)
+        .map(Some)
+        .ok_or_else(|| serde::de::Error::custom(fault))
 }

@@ -43,6 +43,11 @@ pub struct UpstreamSettings {
     pub timeout: Duration,
     pub max_reply_bytes: usize,
     pub max_concurrency: NonZeroUsize,
+    /// Of one stdio server.
+    pub max_processes: NonZeroUsize,
+    /// How long a call waits for its client's input. The upstream's own time does not run meanwhile.
+    #[serde(with = "humantime_serde")]
+    pub input_timeout: Duration,
     /// How often a server's tools are listed again.
     #[serde(with = "humantime_serde")]
     pub refresh: Duration,
@@ -73,6 +78,8 @@ impl Default for UpstreamSettings {
             timeout: Duration::from_secs(30),
             max_reply_bytes: 16 << 20,
             max_concurrency: const { NonZeroUsize::new(512).unwrap() },
+            max_processes: const { NonZeroUsize::new(32).unwrap() },
+            input_timeout: Duration::from_mins(10),
             refresh: Duration::from_mins(1),
         }
     }

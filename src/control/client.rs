@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use super::{Reply, Request, framed, open_store, with_socket_path};
-use crate::audit::{self, Audit, event};
+use crate::audit::{self, Audit};
 use crate::config::STATE_FOLDER;
 use crate::store::{Entry, ReadStore, SledStore, StoreError, Table};
 
@@ -58,16 +58,17 @@ impl Operator {
         })
     }
 
-    pub async fn record_key_change(&self, dir: &Path, change: String) -> Result<(), StoreError> {
+    pub async fn record(&self, dir: &Path, event: &str, change: String) -> Result<(), StoreError> {
         let store = match self {
-            Operator::Running(_) => return self.entries(Request::RecordKeyChange { change }).await.map(drop),
+            Operator::Running(_) => {
+                return self.entries(Request::Record { event: event.into(), change }).await.map(drop);
+            }
             Operator::Stopped(store) => store.clone(),
             Operator::Unused => open_store(dir)?,
         };
         let (audit, writer) = Audit::open(Arc::new(store)).await?;
         // No configuration is in force while the gateway is stopped.
-        let recorded =
-            audit.record(audit::Entry::by_operator(event::KEY_CHANGE, "", Some(change)), Vec::new()).await;
+        let recorded = audit.record(audit::Entry::by_operator(event, "", Some(change)), Vec::new()).await;
         audit.close();
         writer.await.map_err(StoreError::failed)?;
         recorded.map(drop).map_err(StoreError::failed)

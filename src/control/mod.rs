@@ -25,7 +25,7 @@ const SOCKET_NAME: &str = "control.sock";
 enum Request {
     Scan { table: Table, from: Vec<u8>, limit: usize },
     Last { table: Table },
-    RecordKeyChange { change: String },
+    Record { event: String, change: String },
     Reload,
 }
 

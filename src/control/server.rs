@@ -9,7 +9,7 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::net::{UnixListener, UnixStream};
 
 use super::{Reply, Request, framed, with_socket_path};
-use crate::audit::{self, event};
+use crate::audit::{self};
 use crate::gateway::Gateway;
 use crate::store::Entry;
 
@@ -59,9 +59,8 @@ async fn answer(
             drop(gateway.audit.sync(Vec::new()).await);
             Vec::from_iter(gateway.store.last(table).await?)
         }
-        Request::RecordKeyChange { change } => {
-            let entry =
-                audit::Entry::by_operator(event::KEY_CHANGE, &gateway.snapshot().digest, Some(change));
+        Request::Record { event, change } => {
+            let entry = audit::Entry::by_operator(&event, &gateway.snapshot().digest, Some(change));
             gateway.audit.record(entry, Vec::new()).await?;
             return done(String::new());
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use smol_str::SmolStr;
 
+use super::resolve::resolve;
 use super::{Operation, Refusal, Visit, judge};
 use crate::catalog::Builtin;
 use crate::json::{Json, Object};
@@ -40,7 +41,7 @@ fn whoami(visit: &Visit) -> Json {
 /// are not predicted.
 fn explain(visit: &Visit, mut question: Object) -> Json {
     let name = question.remove("tool");
-    let attempt = judge::resolve(visit, Operation::call_tool(question.with("name", name)));
+    let attempt = resolve(visit, Operation::CallTool { params: question.with("name", name), headers: None });
     match judge::decide(visit, attempt, judge::Tokens::Leave) {
         Ok(_) => object! {"allowed": true},
         Err(denial) => {

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use smol_str::SmolStr;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Gateway, LoadError};
+use super::{Gateway, LoadError, Snapshot};
 use crate::audit::{Entry, event};
+use crate::config::Problems;
 use crate::json::Json;
 use crate::upstream::{Health, McpServer};
 
@@ -24,43 +26,63 @@ pub struct Watchers(BTreeMap<SmolStr, (Arc<McpServer>, AbortOnDropHandle<()>)>);
 impl Watchers {
     /// Starts and ends tasks to match the running snapshot's servers.
     pub fn follow(&mut self, gateway: &Arc<Gateway>) {
-        let servers = &gateway.snapshot().servers;
+        let servers = &gateway.snapshot().upstreams.servers;
         self.0
             .retain(|key, (watched, _)| servers.get(key).is_some_and(|server| Arc::ptr_eq(server, watched)));
         for (key, server) in servers {
             self.0.entry(key.clone()).or_insert_with(|| {
-                let task = tokio::spawn(watch(Arc::clone(gateway), key.clone(), Arc::clone(server)));
+                let (gateway, key, watched) = (Arc::clone(gateway), key.clone(), Arc::clone(server));
+                let task = tokio::spawn(async move {
+                    tokio::join!(refresh(&gateway, &key, &watched), listen(&watched));
+                });
                 (Arc::clone(server), AbortOnDropHandle::new(task))
             });
         }
     }
 }
 
-async fn watch(gateway: Arc<Gateway>, key: SmolStr, server: Arc<McpServer>) {
+async fn refresh(gateway: &Arc<Gateway>, key: &SmolStr, server: &McpServer) {
     let mut retry = FIRST_RETRY;
+    // An answer that came after the load had stopped waiting has not been taken in.
+    let mut is_behind =
+        !server.has_reported(gateway.snapshot().known.current.get(key).map(|listed| &*listed.text));
     loop {
-        let health = server.health();
-        let pause = match health {
-            Health::Untried => Duration::ZERO,
-            Health::Up => server.limits().refresh,
-            Health::Down(_) => retry,
-        };
-        tokio::time::sleep(SHORTEST_GAP).await;
-        drop(tokio::time::timeout(pause, server.changed.notified()).await);
-        let was_down = matches!(health, Health::Down(_));
+        let was_down = matches!(server.health(), Health::Down(_));
+        sleep(SHORTEST_GAP).await;
+        if was_down || !std::mem::take(&mut is_behind) {
+            drop(
+                timeout(if was_down { retry } else { server.limits().refresh }, server.until_changed()).await,
+            );
+        }
+        let pass_on_announcements = server.take_announcements();
         match server.discover().await {
             Ok(listed) => {
                 retry = FIRST_RETRY;
                 if was_down {
                     tracing::info!("`{key}` is available");
                 }
-                if let Err(error) = adopt(&gateway, &key, &listed).await {
+                if let Err(error) = adopt(gateway, key, &listed).await {
                     tracing::error!("the new tools of `{key}` are held back: {}", error.summary());
                 }
+                pass_on_announcements();
             }
             Err(_) if was_down => retry = LONGEST_RETRY.min(retry * 2),
             Err(failure) => tracing::warn!("`{key}` is not available: {failure}"),
         }
+    }
+}
+
+/// Also starts the gateway's own process of a stdio server again when it ends.
+async fn listen(server: &McpServer) {
+    let mut pause = FIRST_RETRY;
+    loop {
+        if matches!(server.health(), Health::Up) {
+            let started = Instant::now();
+            server.listen().await;
+            pause =
+                if started.elapsed() > pause { FIRST_RETRY } else { server.limits().refresh.min(pause * 2) };
+        }
+        sleep(pause).await;
     }
 }
 
@@ -71,8 +93,17 @@ async fn adopt(gateway: &Arc<Gateway>, key: &SmolStr, listed: &Json) -> Result<(
     if !known.learn(key, listed) {
         return Ok(());
     }
-    let count = known.discovered.get(key).map_or(0, |definitions| definitions.tool_count());
-    let (next, problems) = gateway.loader.rebuild(running, known).await?;
+    let rebuild = move || {
+        Snapshot::build(
+            Arc::clone(&running.config),
+            running.upstreams.clone(),
+            known,
+            Some(&running),
+            &Problems::default(),
+        )
+    };
+    let (next, problems) = tokio::task::spawn_blocking(rebuild).await??;
+    let count = listed.get("tools").and_then(Json::as_array).map_or(0, <[Json]>::len);
     let mut entry =
         Entry::by_operator(event::UPSTREAM_CHANGED, &next.digest, Some(format!("it lists {count} tools")));
     entry.details.resource_id = Some(key.clone());

@@ -1,115 +1,160 @@
 //! Sends a recorded call on, and records how it ends.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, Stream};
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::judge::Outbound;
 use super::record::Recorded;
+use super::relay::Relay;
+use super::resolve::Outbound;
 use super::{Refusal, Visit, builtin};
 use crate::audit::{OpenCall, Outcome};
 use crate::json::Json;
-use crate::mcp::{Answer, tool_text};
-use crate::upstream::{BackendReply, Call, Failure, Interim};
+use crate::mcp::{Answer, Peer, tool_text};
+use crate::upstream::{BackendReply, Call, Failure, Subscription};
 
 const INTERIM_BACKLOG: usize = 16;
 
 /// How the caller can be reached while the call runs.
 #[derive(Default)]
 pub struct Delivery {
-    /// The caller accepts a stream, so notifications can precede the answer.
+    /// The caller accepts a stream, so messages can precede the answer.
     pub streams: bool,
     pub progress_token: Option<Json>,
+    /// Stops the call. Its row then says `cancelled`.
+    pub cancel: Arc<CancellationToken>,
 }
 
 pub enum Event {
     /// A whole JSON-RPC message for the caller.
     Interim(Bytes),
-    /// Always the last event.
-    Done(Result<Answer, Refusal>),
+    /// The last event. A call that was cancelled has none.
+    Done(Result<Answered, Refusal>),
 }
 
-/// A running call, as a stream of events. Dropping it leaves the call to finish unobserved, since a
-/// lost connection is not a cancellation.
+pub struct Answered {
+    pub answer: Answer,
+    pub subscription: Option<Subscription>,
+}
+
+/// A running call, as a stream of events. Dropping it cancels a modern client's call. An older
+/// client's goes on, since for those a lost connection is not a cancellation.
 pub struct Exchange {
-    running: Option<BoxFuture<'static, Result<Answer, Refusal>>>,
+    running: Option<BoxFuture<'static, Option<Result<Answered, Refusal>>>>,
+    has_own_task: bool,
     interim: Option<mpsc::Receiver<Bytes>>,
-    done: Option<Result<Answer, Refusal>>,
+    done: Option<Result<Answered, Refusal>>,
+    cancel_on_drop: Option<Arc<CancellationToken>>,
     tasks: TaskTracker,
 }
 
-pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery) -> Exchange {
-    let (sender, interim) = delivery.streams.then(|| mpsc::channel(INTERIM_BACKLOG)).unzip();
-    let tasks = visit.gateway.tasks.clone();
-    let running = async move {
-        let (call, outbound) = recorded.into_parts();
-        let reply = send(&visit, outbound, delivery.progress_token.as_ref(), sender.as_ref()).await;
-        conclude(call, reply)
-    };
-    Exchange { running: Some(running.boxed()), interim, done: None, tasks }
+/// The way to the caller, for as long as the call runs.
+pub struct Line {
+    sender: Option<mpsc::Sender<Bytes>>,
+    pub progress_token: Option<Json>,
+}
+
+pub enum Trouble {
+    Upstream(Failure),
+    /// A later step of the call was refused.
+    Refused(Box<Refusal>),
 }
 
 enum Reply {
-    Mcp(Answer),
+    Mcp(Answer, Option<Subscription>),
     Backend(BackendReply),
 }
 
-async fn send(
-    visit: &Visit,
-    outbound: Outbound,
-    progress_token: Option<&Json>,
-    interim: Option<&Interim>,
-) -> Result<Reply, Failure> {
-    let missing = || Failure::Unreachable("it is not configured".into());
-    match outbound {
-        Outbound::Backend { connector, request } => visit
-            .snapshot
-            .backends
-            .get(&connector)
-            .ok_or_else(missing)?
-            .send(request)
-            .await
-            .map(Reply::Backend),
-        Outbound::Server { server, method, params } => {
-            let principal = Some(visit.caller.principal().id());
-            let call = Call { principal, method, params: &params, progress_token, interim };
-            visit.snapshot.servers.get(&server).ok_or_else(missing)?.call(call).await.map(Reply::Mcp)
-        }
-        Outbound::Builtin { tool, arguments } => Ok(Reply::Mcp(builtin::run(visit, tool, arguments))),
-        Outbound::Nothing => Ok(Reply::Mcp(Answer::result(&crate::object! {}))),
+pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery) -> Exchange {
+    let Delivery { streams, progress_token, cancel } = delivery;
+    let (sender, interim) = streams.then(|| mpsc::channel(INTERIM_BACKLOG)).unzip();
+    let line = Line { sender, progress_token: progress_token.filter(|_| streams) };
+    let (tasks, cancel_on_drop) =
+        (visit.gateway.tasks.clone(), visit.peer.revision.is_modern().then(|| cancel.clone()));
+    let running = async move {
+        let (call, outbound) = recorded.into_parts();
+        let reply = cancel.run_until_cancelled(send(&visit, outbound, &line)).await?;
+        Some(conclude(call, reply))
+    };
+    Exchange {
+        running: Some(running.boxed()),
+        has_own_task: false,
+        interim,
+        done: None,
+        cancel_on_drop,
+        tasks,
     }
 }
 
-/// A tool that reports a failure of its own has still answered, so its row says `ok`.
-fn conclude(call: OpenCall, reply: Result<Reply, Failure>) -> Result<Answer, Refusal> {
-    match reply {
-        Ok(Reply::Mcp(answer @ Answer::Result(_))) => {
-            call.finish(Outcome::Ok, |_| {});
-            Ok(answer)
+async fn send(visit: &Visit, outbound: Outbound, line: &Line) -> Result<Reply, Trouble> {
+    let upstreams = &visit.snapshot.upstreams;
+    let missing = || Failure::Unreachable("it is not configured".into());
+    Ok(match outbound {
+        Outbound::Backend { connector, request } => Reply::Backend(
+            Box::pin(upstreams.backends.get(&connector).ok_or_else(missing)?.send(request)).await?,
+        ),
+        Outbound::Server(request) => {
+            let server = upstreams.servers.get(&request.server).ok_or_else(missing)?;
+            Reply::Mcp(Relay { visit, line, server, request }.run().await?, None)
         }
-        Ok(Reply::Mcp(error)) => {
+        Outbound::Subscription { server, uri, outbox } => {
+            let server = upstreams.servers.get(&server).ok_or_else(missing)?;
+            let (owner, peer) = (Some(visit.caller.principal().id().clone()), visit.peer_towards(server));
+            let subscribing = server.subscribe(
+                Call { owner, peer: Peer { log_level: None, ..peer }, ..Call::own("", "") },
+                uri,
+                outbox,
+            );
+            let (answer, subscription) = Box::pin(subscribing).await?;
+            let subscription = matches!(answer, Answer::Result(_)).then_some(subscription);
+            Reply::Mcp(answer, subscription)
+        }
+        Outbound::Builtin { tool, arguments } => Reply::Mcp(builtin::run(visit, tool, arguments), None),
+        Outbound::Nothing => Reply::Mcp(Answer::empty(), None),
+    })
+}
+
+/// A tool that reports a failure of its own has still answered, so its row says `ok`.
+fn conclude(call: OpenCall, reply: Result<Reply, Trouble>) -> Result<Answered, Refusal> {
+    let text_result = |text: &str, is_error| Answered {
+        answer: Answer::result(&tool_text(text, is_error).into()),
+        subscription: None,
+    };
+    match reply {
+        Ok(Reply::Mcp(answer @ Answer::Result(_), subscription)) => {
+            call.finish(Outcome::Ok, |_| {});
+            Ok(Answered { answer, subscription })
+        }
+        Ok(Reply::Mcp(answer, _)) => {
             call.finish(Outcome::Error, |details| {
-                (details.reason, details.rpc_error) = (Some("rpc_error".into()), error.error_code());
+                (details.reason, details.rpc_error) = (Some("rpc_error".into()), answer.error_code())
             });
-            Ok(error)
+            Ok(Answered { answer, subscription: None })
         }
         Ok(Reply::Backend(BackendReply { status, text })) if status.is_success() => {
             call.finish(Outcome::Ok, |_| {});
-            Ok(Answer::result(&tool_text(&text, false).into()))
+            Ok(text_result(&text, false))
         }
         Ok(Reply::Backend(BackendReply { status, text })) => {
             call.finish(Outcome::Error, |details| {
                 (details.reason, details.http_status) =
                     (Some("backend_refused".into()), Some(status.as_u16()));
             });
-            Ok(Answer::result(&tool_text(&format!("{status}: {text}"), true).into()))
+            Ok(text_result(&format!("{status}: {text}"), true))
         }
-        Err(failure) => {
+        Err(Trouble::Refused(refusal)) => {
+            let audit_seq = refusal.audit_seq.or(Some(call.seq()));
+            call.finish(Outcome::Error, |details| details.reason = Some(refusal.reason.clone()));
+            Err(Refusal { audit_seq, ..*refusal })
+        }
+        Err(Trouble::Upstream(failure)) => {
             let refusal = Refusal::of_failure(&failure, call.seq());
             call.finish(Outcome::Error, |details| {
                 (details.reason, details.error) = (Some(failure.reason().into()), Some(failure.to_string()));
@@ -121,10 +166,45 @@ fn conclude(call: OpenCall, reply: Result<Reply, Failure>) -> Result<Answer, Ref
     }
 }
 
+impl Line {
+    pub fn streams(&self) -> bool {
+        self.sender.is_some()
+    }
+
+    /// Returns whether the caller is still there.
+    pub async fn send(&self, message: Bytes) -> bool {
+        match &self.sender {
+            Some(sender) => sender.send(message).await.is_ok(),
+            None => false,
+        }
+    }
+
+    pub fn try_send(&self, message: Bytes) {
+        self.sender.as_ref().map(|sender| sender.try_send(message));
+    }
+}
+
+impl From<Failure> for Trouble {
+    fn from(failure: Failure) -> Trouble {
+        Trouble::Upstream(failure)
+    }
+}
+
+impl From<Refusal> for Trouble {
+    fn from(refusal: Refusal) -> Trouble {
+        Trouble::Refused(Box::new(refusal))
+    }
+}
+
 impl Exchange {
-    /// Stops the call now. Its row says `cancelled`.
-    pub fn cancel(mut self) {
-        self.running = None;
+    /// Until now the call ran only while this stream was polled, which saves a task for most calls.
+    fn move_to_own_task(&mut self) {
+        let runtime = tokio::runtime::Handle::try_current().ok().filter(|_| !self.has_own_task);
+        if let Some((runtime, running)) = runtime.and_then(|runtime| Some((runtime, self.running.take()?))) {
+            self.running =
+                Some(self.tasks.spawn_on(running, &runtime).map(|joined| joined.ok().flatten()).boxed());
+            self.has_own_task = true;
+        }
     }
 }
 
@@ -133,23 +213,26 @@ impl Stream for Exchange {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event>> {
         if let Some(Poll::Ready(done)) = self.running.as_mut().map(|running| running.poll_unpin(context)) {
-            (self.running, self.done) = (None, Some(done));
+            (self.running, self.done) = (None, done);
         }
-        // Only `running` sends, and only while it is polled here, so there is nothing else to wait on.
-        if let Some(Ok(message)) = self.interim.as_mut().map(mpsc::Receiver::try_recv) {
-            return Poll::Ready(Some(Event::Interim(message)));
-        }
-        match self.running {
-            Some(_) => Poll::Pending,
-            None => Poll::Ready(self.done.take().map(Event::Done)),
+        match self.interim.as_mut().map(|interim| interim.poll_recv(context)) {
+            Some(Poll::Ready(Some(message))) => {
+                // From here on a slow reader could stop the polling, and with it the call's time limit.
+                self.move_to_own_task();
+                Poll::Ready(Some(Event::Interim(message)))
+            }
+            Some(Poll::Pending) => Poll::Pending,
+            _ if self.running.is_some() => Poll::Pending,
+            _ => Poll::Ready(self.done.take().map(Event::Done)),
         }
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let (Some(running), Ok(runtime)) = (self.running.take(), tokio::runtime::Handle::try_current()) {
-            self.tasks.spawn_on(running, &runtime);
+        match &self.cancel_on_drop {
+            Some(cancel) if self.running.is_some() => cancel.cancel(),
+            _ => self.move_to_own_task(),
         }
     }
 }

@@ -56,6 +56,8 @@ fn add(shared: &mut Details, denial: &Details) {
     shared.arguments_bytes = None;
     shared.policies.retain(|policy| denial.policies.contains(policy));
     shared.tool.take_if(|tool| denial.tool.as_ref() != Some(tool));
+    shared.method.take_if(|method| denial.method.as_ref() != Some(method));
+    shared.item = None;
     shared.action.take_if(|action| denial.action.as_ref() != Some(action));
     shared.resource_id.take_if(|id| denial.resource_id.as_ref() != Some(id));
     shared.endpoint.take_if(|key| denial.endpoint.as_ref() != Some(key));

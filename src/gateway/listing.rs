@@ -14,7 +14,7 @@ use crate::digest::sha256_hex;
 use crate::json::Json;
 use crate::mcp::Answer;
 use crate::object;
-use crate::policy::Action;
+use crate::policy::{Action, ServerAction};
 
 /// What a snapshot remembers about lists. Calls are never remembered.
 pub struct Listings {
@@ -27,6 +27,7 @@ pub struct Listings {
 type Viewer = (SmolStr, &'static str, SmolStr);
 
 /// An endpoint's query and automation tools, as a session keeps them from its `initialize`.
+#[derive(Default)]
 pub struct FixedTools {
     pub digest: SmolStr,
     /// As stored: an array of objects with `id` and `definition`.
@@ -44,13 +45,17 @@ impl Listings {
             });
             Arc::new(FixedTools::new(&offers.collect()))
         };
-        let fixed =
-            catalog.endpoints.iter().map(|(key, endpoint)| (key.clone(), fixed_of(endpoint))).collect();
+        let fixed = catalog
+            .endpoints
+            .values()
+            .chain([&catalog.aggregate])
+            .map(|endpoint| (endpoint.key.clone(), fixed_of(endpoint)))
+            .collect();
         Listings { fixed, shown: RwLock::default() }
     }
 
-    pub fn fixed(&self, endpoint: &str) -> Option<&Arc<FixedTools>> {
-        self.fixed.get(endpoint)
+    pub fn fixed(&self, endpoint: &str) -> Arc<FixedTools> {
+        self.fixed.get(endpoint).cloned().unwrap_or_default()
     }
 }
 
@@ -88,7 +93,7 @@ impl Visit {
         let offers =
             offers.filter_map(|(offer, _)| Some((offer, self.snapshot.catalog.tools.get(offer.tool)?)));
         let definitions: Vec<&[u8]> = match &self.session {
-            None => offers.map(|(offer, _)| &*offer.definition).collect(),
+            None => offers.map(|(offer, _)| self.definition_of(offer)).collect(),
             Some(session) => {
                 let (stack9, others): (Vec<_>, Vec<_>) =
                     offers.partition(|(_, tool)| tool.source.is_stack9());
@@ -100,11 +105,32 @@ impl Visit {
                     others.into_iter().filter(|(offer, _)| session.tools.id_of(&offer.name).is_none());
                 fixed
                     .map(|(_, definition)| &**definition)
-                    .chain(others.map(|(offer, _)| &*offer.definition))
+                    .chain(others.map(|(offer, _)| self.definition_of(offer)))
                     .collect()
             }
         };
         Answer::Result([br#"{"tools":["#, &*definitions.join(&b','), b"]}"].concat().into())
+    }
+
+    /// Whether the caller could use anything of this server's.
+    pub(super) fn can_use(&self, server: &SmolStr) -> bool {
+        let shown = self.shown();
+        let mut offers = self.endpoint.offers.iter().zip(shown.iter());
+        offers.any(|(offer, shown)| {
+            *shown
+                && self
+                    .snapshot
+                    .catalog
+                    .tools
+                    .get(offer.tool)
+                    .is_some_and(|tool| tool.source.server() == Some(server))
+        }) || [ServerAction::GetPrompt, ServerAction::ReadResource]
+            .into_iter()
+            .any(|action| self.could(action, server, None))
+    }
+
+    fn definition_of<'a>(&self, offer: &'a Offer) -> &'a [u8] {
+        if self.peer.revision.is_modern() { &offer.definition } else { &offer.older_definition }
     }
 
     pub(super) fn always_lists(&self, tool: &Tool) -> bool {
@@ -120,7 +146,7 @@ impl Visit {
         let is_shown = |offer: &Arc<Offer>| {
             let slice = || self.snapshot.policies.slice(self.caller.principal(), Action::Tool(offer.tool));
             self.snapshot.catalog.tools.get(offer.tool).is_some_and(|tool| self.always_lists(tool))
-                || slice().is_some_and(|slice| slice.could_allow(self.given()))
+                || slice().is_some_and(|slice| slice.could_allow(self.given(), None))
         };
         let shown: Arc<[bool]> = self.endpoint.offers.iter().map(is_shown).collect();
         remembered.write().insert(key, Arc::clone(&shown));

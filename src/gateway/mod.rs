@@ -1,15 +1,24 @@
 //! The request pipeline, over one immutable snapshot that a reload swaps. `pipeline.rs` tells its story.
 
 mod builtin;
+mod content;
+mod continuation;
 mod discovery;
 mod dispatch;
 mod flood;
 mod judge;
+mod known;
 mod listing;
+mod live;
+mod loader;
+mod notices;
 mod pipeline;
+mod questions;
 mod record;
 mod refusal;
+mod relay;
 mod reload;
+mod resolve;
 mod session_table;
 mod sessions;
 mod snapshot;
@@ -23,13 +32,20 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use dispatch::{Delivery, Event, Exchange};
-pub use pipeline::{Operation, Visit};
+pub use content::List;
+pub use dispatch::{Answered, Delivery, Event, Exchange};
+pub use known::Known;
+pub use live::{Live, MAX_SUBSCRIPTIONS};
+pub use loader::{Ask, Loader, Survey};
+pub use notices::listen;
+pub use pipeline::Visit;
 pub use refusal::{Refusal, RefusalKind};
 pub use reload::LoadError;
+pub use resolve::Operation;
 pub use session_table::Session;
-pub use snapshot::{Known, Loader, Snapshot};
+pub use snapshot::Snapshot;
 
+use self::continuation::Continuations;
 use self::flood::Floods;
 use self::session_table::SessionTable;
 use crate::audit::{Audit, Entry, event};
@@ -50,6 +66,7 @@ pub struct Gateway {
     audit_writer: tokio::sync::Mutex<Option<JoinHandle<()>>>,
     sessions: SessionTable,
     floods: Floods,
+    continuations: Continuations,
     /// Work that outlives its request, and that a shutdown waits for.
     tasks: TaskTracker,
     pub stopping: CancellationToken,
@@ -64,6 +81,7 @@ impl Gateway {
         let sessions = SessionTable::read(&*store, audit.clone()).await?;
         let started = Entry::by_operator(event::GATEWAY_START, &snapshot.digest, None);
         audit.record(started, snapshot.known.changes_from(&known)).await?;
+        reload::record_held_tools(&audit, None, &snapshot);
 
         let gateway = Arc::new(Gateway {
             loader,
@@ -75,6 +93,7 @@ impl Gateway {
             audit_writer: Some(audit_writer).into(),
             sessions,
             floods: Floods::default(),
+            continuations: Continuations::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });
@@ -94,8 +113,12 @@ impl Gateway {
 
     /// True once each upstream has been tried, and while calls can be recorded.
     pub fn is_ready(&self) -> bool {
-        let untried =
-            self.snapshot().servers.values().any(|server| matches!(server.health(), Health::Untried));
+        let untried = self
+            .snapshot()
+            .upstreams
+            .servers
+            .values()
+            .any(|server| matches!(server.health(), Health::Untried));
         !untried && self.audit.is_available() && !self.stopping.is_cancelled()
     }
 
@@ -105,6 +128,9 @@ impl Gateway {
         *self.watchers.lock().await = Default::default();
         self.tasks.close();
         self.tasks.wait().await;
+        let snapshot = self.snapshot();
+        futures_util::future::join_all(snapshot.upstreams.servers.values().map(|server| server.close()))
+            .await;
         self.sessions.store_last_use();
         self.audit
             .later(Some(Entry::by_operator(event::GATEWAY_STOP, &self.snapshot().digest, None)), Vec::new());
@@ -118,7 +144,8 @@ impl Gateway {
         while self.stopping.run_until_cancelled(tokio::time::sleep(TIDY_EVERY)).await.is_some() {
             let snapshot = self.snapshot();
             snapshot.rates.values().for_each(|rate| rate.tidy());
-            snapshot.servers.values().for_each(|server| server.tidy());
+            snapshot.upstreams.servers.values().for_each(|server| server.tidy());
+            self.continuations.tidy();
             self.sessions.expire_all(snapshot.config.settings.sessions.idle_timeout);
             self.sessions.store_last_use();
         }

@@ -6,13 +6,11 @@
 
 use std::sync::Arc;
 
-use smol_str::SmolStr;
-
 use super::dispatch::{self, Delivery};
-use super::{Exchange, Gateway, Refusal, Session, Snapshot, judge};
+use super::{Exchange, Gateway, Operation, Refusal, Session, Snapshot, judge, resolve};
 use crate::catalog::Endpoint;
 use crate::identity::Caller;
-use crate::json::{Json, Object};
+use crate::mcp::Peer;
 
 /// Who is asking, where, and under which configuration.
 #[derive(Clone)]
@@ -20,23 +18,14 @@ pub struct Visit {
     pub gateway: Arc<Gateway>,
     pub snapshot: Arc<Snapshot>,
     pub caller: Caller,
+    pub peer: Peer,
     pub endpoint: Arc<Endpoint>,
     pub session: Option<Arc<Session>>,
 }
 
-/// What is being asked.
-pub enum Operation {
-    CallTool {
-        name: Option<SmolStr>,
-        arguments: Json,
-    },
-    /// A message with no single reading. It is refused, but counts as an attempt.
-    Unreadable,
-}
-
 impl Visit {
     pub async fn perform(self, operation: Operation, delivery: Delivery) -> Result<Exchange, Refusal> {
-        let attempt = judge::resolve(&self, operation);
+        let attempt = resolve::resolve(&self, operation);
         let permit = match judge::decide(&self, attempt, judge::Tokens::Take) {
             Ok(permit) => permit,
             Err(denial) => return Err(Box::pin(self.record_denial(*denial)).await),
@@ -44,17 +33,7 @@ impl Visit {
         let recorded = self.record(permit).await?;
         Ok(dispatch::start(self, recorded, delivery))
     }
-}
 
-impl Operation {
-    pub fn call_tool(mut params: Object) -> Operation {
-        let name = if let Some(Json::String(name)) = params.remove("name") { Some(name) } else { None };
-        let arguments = params.remove("arguments").filter(|arguments| *arguments != Json::Null);
-        Operation::CallTool { name, arguments: arguments.unwrap_or(Object::default().into()) }
-    }
-}
-
-impl Visit {
     /// The same visit under the running snapshot. `None` if its credential or its endpoint is gone.
     pub fn renewed(self) -> Option<Visit> {
         let snapshot = self.gateway.snapshot();

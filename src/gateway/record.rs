@@ -1,6 +1,7 @@
 //! Puts a decision on disk before anything follows from it.
 
-use super::judge::{Denial, Outbound, Permit};
+use super::judge::{Denial, Permit};
+use super::resolve::Outbound;
 use super::{Refusal, Visit};
 use crate::audit::{Details, Entry, OpenCall, Outcome, event};
 

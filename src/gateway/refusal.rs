@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 use super::judge::Denial;
 use crate::audit::AuditUnavailable;
 use crate::json::Object;
+use crate::mcp::{InputKind, code};
 use crate::policy::reason;
 use crate::upstream::Failure;
 
@@ -16,6 +17,8 @@ pub struct Refusal {
     pub kind: RefusalKind,
     pub status: StatusCode,
     pub reason: SmolStr,
+    /// For what was not found, the name or URI that was asked for.
+    pub subject: Option<SmolStr>,
     /// What happened.
     pub message: String,
     /// What a model should do next.
@@ -30,6 +33,8 @@ pub enum RefusalKind {
     UnknownTool,
     Denied,
     BadArguments,
+    /// A fault in the use of MCP, which has this error code in every dialect.
+    Protocol(i64),
     /// Over a rate or a limit, or the upstream failed.
     Unavailable,
     AuditUnavailable,
@@ -41,8 +46,7 @@ const ASK_FOR_ACCESS: &str =
 impl Refusal {
     pub(super) fn of_denial(denial: &Denial) -> Refusal {
         use RefusalKind::{BadArguments, Denied, Unavailable, UnknownTool};
-        let Denial { cause, details, wait, .. } = denial;
-        let tool = details.tool.as_deref().unwrap_or("this request");
+        let Denial { cause, details, wait, subject: (noun, tool), .. } = denial;
         let (kind, status, message, advice) = match cause.reason.as_str() {
             _ if cause.is_over_rate() => {
                 let advice = format!("Wait {} ms, then try again.", wait.unwrap_or_default().as_millis() + 1);
@@ -50,14 +54,10 @@ impl Refusal {
             }
             // The two must look the same, so a policy's own message is left out.
             reason::UNKNOWN_TOOL | reason::MISSING_CAPABILITY => {
-                let (message, advice) = (format!("Tool '{tool}' not found"), "List the tools again.");
-                return Refusal::new(
-                    UnknownTool,
-                    StatusCode::NOT_FOUND,
-                    reason::UNKNOWN_TOOL,
-                    message,
-                    advice,
-                );
+                let (message, advice) = (format!("{noun} '{tool:.128}' not found"), "Get the list again.");
+                let refusal =
+                    Refusal::new(UnknownTool, StatusCode::NOT_FOUND, reason::UNKNOWN_TOOL, message, advice);
+                return Refusal { subject: Some(tool.clone()), ..refusal };
             }
             reason::NO_BINDING => {
                 let message = format!(
@@ -80,6 +80,19 @@ impl Refusal {
                 let advice = "Correct the arguments and call again.".to_owned();
                 (BadArguments, StatusCode::BAD_REQUEST, "Invalid arguments".to_owned(), advice)
             }
+            reason::HEADER_MISMATCH | reason::INVALID_STATE => {
+                let code = if cause.reason == reason::INVALID_STATE {
+                    code::INVALID_PARAMS
+                } else {
+                    code::HEADER_MISMATCH
+                };
+                (
+                    RefusalKind::Protocol(code),
+                    StatusCode::BAD_REQUEST,
+                    "Invalid request".to_owned(),
+                    "Begin the call anew.".to_owned(),
+                )
+            }
             reason::TOO_MANY_SESSIONS => {
                 let advice = "End one with DELETE, or wait until one is idle.".to_owned();
                 (Unavailable, StatusCode::TOO_MANY_REQUESTS, "Too many open sessions".to_owned(), advice)
@@ -93,7 +106,7 @@ impl Refusal {
                 (
                     Denied,
                     StatusCode::FORBIDDEN,
-                    format!("Policy does not allow {tool} ({other})"),
+                    format!("Policy does not allow {tool:.128} ({other})"),
                     advice.to_owned(),
                 )
             }
@@ -128,11 +141,32 @@ impl Refusal {
         Refusal { audit_seq: Some(audit_seq), ..refusal }
     }
 
+    /// The call needs input that the client has not offered, or did not give.
+    pub(super) fn no_input(kind: InputKind) -> Refusal {
+        let message = format!("The upstream asked for {}, which this client did not give", kind.capability());
+        Refusal::new(
+            RefusalKind::Denied,
+            StatusCode::FAILED_DEPENDENCY,
+            "no_client_input",
+            message,
+            "Tell the user.",
+        )
+    }
+
+    pub(super) fn state_used() -> Refusal {
+        let (kind, message) = (
+            RefusalKind::Protocol(code::INVALID_PARAMS),
+            "`requestState` has been used or has expired".to_owned(),
+        );
+        Refusal::new(kind, StatusCode::BAD_REQUEST, reason::INVALID_STATE, message, "Begin the call anew.")
+    }
+
     fn new(kind: RefusalKind, status: StatusCode, reason: &str, message: String, advice: &str) -> Refusal {
         Refusal {
             kind,
             status,
             reason: reason.into(),
+            subject: None,
             message,
             advice: advice.to_owned(),
             retry_after: None,

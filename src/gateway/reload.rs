@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::discovery::Watchers;
-use super::{Gateway, Snapshot};
-use crate::audit::{AuditUnavailable, Entry, Outcome, event};
+use super::{Ask, Gateway, Snapshot};
+use crate::audit::{Audit, AuditUnavailable, Entry, Outcome, event};
 use crate::config::{Problems, Severity};
 use crate::store::StoreError;
 
 /// How long a start or a reload waits for a server's tools before it goes on with those that it knows.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Ask = Ask::Within(Duration::from_secs(2));
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -70,6 +70,7 @@ impl Gateway {
         problems: &Problems,
     ) -> Result<(), LoadError> {
         self.audit.record(entry, next.known.changes_from(&self.snapshot().known)).await?;
+        record_held_tools(&self.audit, Some(&self.snapshot()), &next);
         let replaced = self.snapshot.swap(Arc::new(next));
         self.swaps.send_replace(());
         watchers.follow(self);
@@ -80,5 +81,18 @@ impl Gateway {
         // Freeing a large snapshot takes long enough to delay calls.
         tokio::task::spawn_blocking(move || drop(replaced));
         Ok(())
+    }
+}
+
+/// One row for each tool that has stopped matching its pin.
+pub(super) fn record_held_tools(audit: &Audit, before: Option<&Snapshot>, next: &Snapshot) {
+    let before = before.into_iter().flat_map(|before| &before.catalog.tools);
+    let held_before: foldhash::HashSet<_> = before.filter(|tool| !tool.pinned).map(|tool| &tool.id).collect();
+    for tool in next.catalog.tools.iter().filter(|tool| !tool.pinned && !held_before.contains(&tool.id)) {
+        let mut entry = Entry::by_operator(event::TOOL_HELD, &next.digest, None);
+        (entry.details.tool, entry.details.resource_id) =
+            (Some(tool.id.clone()), tool.source.server().cloned());
+        entry.details.reason = Some("definition_changed".into());
+        audit.later(Some(entry), Vec::new());
     }
 }

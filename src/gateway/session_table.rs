@@ -11,16 +11,18 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use tokio_util::sync::CancellationToken;
 
+use super::Live;
 use super::listing::FixedTools;
 use crate::audit::Audit;
 use crate::json::Json;
-use crate::mcp::Revision;
+use crate::mcp::{Inputs, LogLevel, Peer, Revision};
 use crate::store::{Change, ReadStore, StoreError, Table, read_table};
 
 pub struct Session {
     pub id: SmolStr,
-    pub revision: Revision,
     pub ended: CancellationToken,
+    pub live: Live,
+    peer: Mutex<Peer>,
     pub(super) principal: SmolStr,
     pub(super) endpoint: SmolStr,
     pub(super) tools: Arc<FixedTools>,
@@ -34,6 +36,8 @@ struct Stored {
     principal: SmolStr,
     endpoint: SmolStr,
     revision: SmolStr,
+    inputs: Inputs,
+    log_level: Option<LogLevel>,
     /// The digest under which its tools are stored, once for all sessions that have the same.
     tools: SmolStr,
     last_use: i64,
@@ -63,11 +67,12 @@ impl SessionTable {
             let parts = tool_sets.get(stored.tools.as_str()).cloned().zip(Revision::parse(&stored.revision));
             let (tools, revision) =
                 parts.ok_or_else(|| StoreError::failed("a stored session is incomplete"))?;
+            let peer = Peer { revision, inputs: stored.inputs, log_level: stored.log_level };
             sessions.add(Arc::new(Session::new(
                 id.into(),
                 stored.principal,
                 stored.endpoint,
-                revision,
+                peer,
                 tools,
                 stored.last_use,
             )));
@@ -150,21 +155,23 @@ impl Session {
         id: SmolStr,
         principal: SmolStr,
         endpoint: SmolStr,
-        revision: Revision,
+        peer: Peer,
         tools: Arc<FixedTools>,
         last_use: i64,
     ) -> Session {
         let (last_use, stored_use) = (last_use.into(), last_use.into());
-        Session {
-            id,
-            revision,
-            ended: CancellationToken::new(),
-            principal,
-            endpoint,
-            tools,
-            last_use,
-            stored_use,
-        }
+        let (ended, live) = Default::default();
+        Session { id, ended, live, peer: Mutex::new(peer), principal, endpoint, tools, last_use, stored_use }
+    }
+
+    pub fn peer(&self) -> Peer {
+        *self.peer.lock()
+    }
+
+    /// It is stored along with the session's last use.
+    pub fn set_log_level(&self, level: LogLevel) {
+        self.peer.lock().log_level = Some(level);
+        self.stored_use.store(0, Relaxed);
     }
 
     pub(super) fn idle(&self) -> Duration {
@@ -182,7 +189,16 @@ impl Session {
         self.stored_use.store(last_use, Relaxed);
         let (principal, endpoint, tools) =
             (self.principal.clone(), self.endpoint.clone(), self.tools.digest.clone());
-        let stored = Stored { principal, endpoint, revision: self.revision.as_str().into(), tools, last_use };
+        let Peer { revision, inputs, log_level } = self.peer();
+        let stored = Stored {
+            principal,
+            endpoint,
+            revision: revision.as_str().into(),
+            inputs,
+            log_level,
+            tools,
+            last_use,
+        };
         Change::put_json(Table::Sessions, &self.id, &stored)
     }
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::judge::{self, Denial, Permit, Tokens};
+use super::resolve::{Attempt, Outbound};
 use super::{Refusal, Session, Visit};
 use crate::audit::{Outcome, event};
 use crate::config::SessionSettings;
 use crate::digest::random_hex;
-use crate::mcp::Revision;
-use crate::policy::reason;
+use crate::policy::{Action, reason};
 
 const ID_BYTES: usize = 16;
 
@@ -22,16 +22,15 @@ impl Session {
 }
 
 impl Visit {
-    /// `None` on an endpoint that has no sessions.
-    pub async fn open_session(&self, revision: Revision) -> Result<Option<Arc<Session>>, Refusal> {
-        let Some(tools) = self.snapshot.listings.fixed(&self.endpoint.key).cloned() else { return Ok(None) };
+    pub async fn open_session(&self) -> Result<Arc<Session>, Refusal> {
+        let tools = self.snapshot.listings.fixed(&self.endpoint.key);
         let (principal, endpoint) = (self.caller.principal().id().clone(), self.endpoint.key.clone());
         let now = Timestamp::now().as_millisecond();
         let session = Arc::new(Session::new(
             random_hex::<ID_BYTES>().into(),
             principal,
             endpoint,
-            revision,
+            self.peer,
             tools,
             now,
         ));
@@ -45,7 +44,7 @@ impl Visit {
             .record(self.entry(event::SESSION_OPEN, Outcome::Ok, details), Vec::new())
             .await;
         recorded.inspect_err(|_| self.gateway.sessions.lock().end(&session))?;
-        Ok(Some(session))
+        Ok(session)
     }
 
     /// Someone else's session looks the same as one that has ended.
@@ -77,9 +76,7 @@ impl Visit {
         let mut open: Vec<Arc<Session>> =
             table.open_of(&session.principal, settings.idle_timeout).cloned().collect();
         open.sort_by_cached_key(|session| session.idle());
-        let decide = |tokens, count: usize| {
-            judge::decide_with(self, judge::opening_a_session(self), tokens, &|| count)
-        };
+        let decide = |tokens, count: usize| judge::decide_with(self, self.opening(), tokens, &|| count);
 
         // Many clients never send DELETE, so at the limit the longest-idle sessions give way.
         let mut verdict = decide(Tokens::Take, open.len());
@@ -95,6 +92,14 @@ impl Visit {
             table.open(session);
         }
         verdict
+    }
+
+    fn opening(&self) -> Attempt<'_> {
+        let action = Action::OpenSession { endpoint: &self.endpoint.key };
+        Attempt {
+            event: event::SESSION_OPEN,
+            ..Attempt::new(self, action, ("Session", "a session".into()), Ok(Outbound::Nothing))
+        }
     }
 
     fn session_settings(&self) -> SessionSettings {

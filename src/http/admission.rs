@@ -18,6 +18,7 @@ use super::listener::Addresses;
 use super::response::{rejection, with_header};
 use crate::config::HttpSettings;
 use crate::gateway::{Gateway, Visit};
+use crate::mcp::{Peer, Revision};
 
 const API_KEY: HeaderName = HeaderName::from_static("api-key");
 
@@ -38,7 +39,8 @@ pub fn admit(gateway: Arc<Gateway>, head: &Parts) -> Result<Visit, Box<Response>
     };
     let endpoint =
         endpoint.cloned().ok_or_else(|| rejection(StatusCode::NOT_FOUND, None, "No such endpoint"))?;
-    Ok(Visit { gateway, snapshot, caller, endpoint, session: None })
+    // A client that says nothing of its revision is taken to speak the one that had no way to say it.
+    Ok(Visit { gateway, snapshot, caller, peer: Peer::plain(Revision::V2025_03_26), endpoint, session: None })
 }
 
 pub async fn read_body(mut body: Body, settings: &HttpSettings) -> Result<Bytes, Box<Response>> {

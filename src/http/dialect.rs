@@ -1,12 +1,11 @@
 //! One refusal, written out in two ways.
 
-use axum::response::Response;
 use http::StatusCode;
-use http::header::RETRY_AFTER;
 
-use super::response::{json, with_header};
-use crate::gateway::{Refusal, RefusalKind};
-use crate::mcp::{Answer, Id, code, tool_text};
+use super::response::Whole;
+use crate::catalog::AGGREGATE_ENDPOINT;
+use crate::gateway::{Refusal, RefusalKind, Visit};
+use crate::mcp::{Answer, code, tool_text};
 
 const MASTIO_TOOL_NOT_FOUND: i64 = -32000;
 const MASTIO_NOT_AUTHORIZED: i64 = -32001;
@@ -20,45 +19,47 @@ pub enum Dialect {
 }
 
 impl Dialect {
-    pub fn write(self, refusal: &Refusal) -> (StatusCode, Answer) {
+    pub fn of(visit: &Visit) -> Dialect {
+        let is_mastio = visit.endpoint.key == AGGREGATE_ENDPOINT && !visit.peer.revision.is_modern();
+        if is_mastio { Dialect::Mastio } else { Dialect::Standard }
+    }
+
+    pub fn write(self, refusal: &Refusal, method: &str) -> Whole {
         let error = |code, message: &str| Answer::error_with(code, message, refusal.facts().into());
-        let answer = match (self, refusal.kind) {
+        Whole::ok(match (self, refusal.kind) {
             (_, RefusalKind::AuditUnavailable) | (Dialect::Mastio, RefusalKind::Unavailable) => {
                 return as_status(refusal);
             }
-            (Dialect::Standard, RefusalKind::UnknownTool) => error(code::INVALID_PARAMS, &refusal.message),
-            (Dialect::Standard, _) => {
+            (_, RefusalKind::Protocol(code)) => error(code, &refusal.message),
+            (_, RefusalKind::UnknownTool) if method.starts_with("resources/") => {
+                let data = refusal.facts().with("uri", refusal.subject.clone());
+                Answer::error_with(code::RESOURCE_NOT_FOUND, &refusal.message, data.into())
+            }
+            (Dialect::Mastio, RefusalKind::UnknownTool) if method == "tools/call" => {
+                error(MASTIO_TOOL_NOT_FOUND, &refusal.message)
+            }
+            (_, RefusalKind::UnknownTool) => error(code::INVALID_PARAMS, &refusal.message),
+            (Dialect::Standard, _) if method == "tools/call" => {
                 Answer::result(&tool_text(&refusal.text(), true).with("_meta", refusal.facts()).into())
             }
-            (Dialect::Mastio, RefusalKind::UnknownTool) => error(MASTIO_TOOL_NOT_FOUND, &refusal.message),
-            (Dialect::Mastio, RefusalKind::Denied) => error(MASTIO_NOT_AUTHORIZED, &refusal.message),
-            (Dialect::Mastio, RefusalKind::BadArguments) => error(code::INVALID_PARAMS, &refusal.message),
-        };
-        (StatusCode::OK, answer)
+            (_, RefusalKind::BadArguments) => error(code::INVALID_PARAMS, &refusal.message),
+            (Dialect::Mastio, _) => error(MASTIO_NOT_AUTHORIZED, &refusal.message),
+            (Dialect::Standard, _) => as_status(refusal).answer,
+        })
     }
-
-    pub fn respond(self, id: Option<&Id>, refusal: &Refusal) -> Response {
-        with_wait(self.write(refusal), id, refusal)
-    }
-}
-
-/// For what is not a tool call, and so has no result in which to be refused.
-pub fn respond_with_status(id: Option<&Id>, refusal: &Refusal) -> Response {
-    with_wait(as_status(refusal), id, refusal)
 }
 
 /// JSON-RPC has no code for these, and MCP asks that new ones lie outside its range: so the code is the status.
-fn as_status(refusal: &Refusal) -> (StatusCode, Answer) {
-    (
-        refusal.status,
-        Answer::error_with(refusal.status.as_u16().into(), &refusal.text(), refusal.facts().into()),
-    )
+pub fn as_status(refusal: &Refusal) -> Whole {
+    let answer = Answer::error_with(refusal.status.as_u16().into(), &refusal.text(), refusal.facts().into());
+    Whole { status: refusal.status, answer, retry_after: refusal.retry_after }
 }
 
-fn with_wait((status, answer): (StatusCode, Answer), id: Option<&Id>, refusal: &Refusal) -> Response {
-    let response = json(status, id, &answer);
-    match refusal.retry_after.filter(|_| status != StatusCode::OK) {
-        Some(wait) => with_header(response, RETRY_AFTER, (wait.as_secs() + 1).into()),
-        None => response,
+/// From 2026-07-28 on, some errors have a status of their own. An older client would take a 404 for a lost session.
+pub fn modern_status(answer: &Answer) -> Option<StatusCode> {
+    match answer.error_code()? {
+        code::METHOD_NOT_FOUND => Some(StatusCode::NOT_FOUND),
+        code::HEADER_MISMATCH | code::MISSING_CLIENT_CAPABILITY => Some(StatusCode::BAD_REQUEST),
+        _ => None,
     }
 }

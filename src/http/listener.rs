@@ -52,7 +52,7 @@ pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
     }
     drop(listener);
     let snapshot = gateway.snapshot();
-    let timeouts = snapshot.servers.values().map(|server| server.limits().timeout);
+    let timeouts = snapshot.upstreams.servers.values().map(|server| server.limits().timeout);
     let longest = timeouts.fold(snapshot.config.settings.upstreams.timeout, Duration::max);
     if tokio::time::timeout(longest + DRAIN_MARGIN, connections.shutdown()).await.is_err() {
         tracing::warn!("some connections were still open at shutdown");

@@ -1,26 +1,25 @@
-//! MCP over Streamable HTTP.
+//! MCP over Streamable HTTP: tells the revisions apart, and finds each message's session.
 
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::Body as HttpBody;
 use axum::extract::{Request as HttpRequest, State};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::future::join_all;
 use http::header::{ACCEPT, ALLOW};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
 use super::admission::{admit, read_body};
-use super::dialect::{Dialect, respond_with_status};
+use super::dialect::as_status;
+use super::methods::{self, Reply};
 use super::notices;
-use super::response::{events, json, rejection, with_header};
+use super::response::{Whole, events, json, rejection, with_header};
 use crate::catalog::AGGREGATE_ENDPOINT;
-use crate::gateway::{Delivery, Event, Gateway, Operation, RefusalKind, Session, Visit};
-use crate::json::{Json, Object};
-use crate::mcp::{
-    self, Answer, Id, Malformed, Message, Request, Revision, SESSION_HEADER, VERSION_HEADER, code, sse,
-};
-use crate::object;
+use crate::gateway::{Delivery, Gateway, Operation, Refusal, RefusalKind, Session, Visit};
+use crate::json::Json;
+use crate::mcp::{Answer, Body, Id, Inputs, Malformed, Message, Peer, Request, Revision};
+use crate::mcp::{SESSION_HEADER, VERSION_HEADER, code, modern, sse};
 
 type Handled = Result<Response, Box<Response>>;
 
@@ -29,125 +28,178 @@ pub async fn handle(State(gateway): State<Arc<Gateway>>, request: HttpRequest) -
     route(gateway, head, body).await.unwrap_or_else(|rejection| *rejection)
 }
 
-async fn route(gateway: Arc<Gateway>, head: Parts, body: Body) -> Handled {
+async fn route(gateway: Arc<Gateway>, head: Parts, body: HttpBody) -> Handled {
     let mut visit = admit(gateway, &head)?;
-    if head.method == Method::POST {
-        let body = read_body(body, &visit.snapshot.config.settings.http).await?;
-        // A slow sender must not keep a revoked key or an old policy alive.
-        if !visit.is_current() {
-            visit = admit(visit.gateway, &head)?;
-        }
-        return match Message::parse(&body) {
-            Ok(message) => post(visit, &head.headers, message).await,
-            Err(malformed) => Ok(Box::pin(refuse_unreadable(visit, malformed)).await),
-        };
+    if head.method != Method::POST {
+        return Box::pin(get_or_delete(visit, &head)).await;
     }
-    if has_sessions(&visit) && [Method::GET, Method::DELETE].contains(&head.method) {
-        let session = session_of(&visit, &head.headers, None)?;
-        if head.method == Method::GET {
-            return Ok(notices::open(Visit { session: Some(Arc::clone(&session)), ..visit }, session));
-        }
-        visit.end_session(&session).await.map_err(|refusal| respond_with_status(None, &refusal))?;
-        return Ok(StatusCode::OK.into_response());
+    let body = read_body(body, &visit.snapshot.config.settings.http).await?;
+    // A slow sender must not keep a revoked key or an old policy alive.
+    if !visit.is_current() {
+        visit = admit(visit.gateway, &head)?;
     }
-    let allowed = if has_sessions(&visit) { "POST, GET, DELETE" } else { "POST" };
-    let response = rejection(StatusCode::METHOD_NOT_ALLOWED, None, &format!("This endpoint takes {allowed}"));
-    Ok(with_header(response, ALLOW, HeaderValue::from_static(allowed)))
+    match Body::parse(&body) {
+        Ok(Body::One(message)) => post(visit, &head.headers, message).await,
+        Ok(Body::Batch(messages)) => Box::pin(post_batch(visit, &head.headers, messages)).await,
+        Err(malformed) => {
+            Ok(Box::pin(refuse_unreadable(visit, &malformed)).await.respond(malformed.id.as_ref()))
+        }
+    }
 }
 
 async fn post(mut visit: Visit, headers: &HeaderMap, message: Message) -> Handled {
-    let request = if let Message::Request(request) = message { Some(request) } else { None };
-    if let Some(request) = request.as_ref().filter(|request| request.method == "initialize") {
-        return Ok(Box::pin(initialize(&visit, request)).await);
-    }
-    let id = request.as_ref().map(|request| &request.id);
-    if headers
-        .get(VERSION_HEADER)
-        .is_some_and(|version| version.to_str().ok().and_then(Revision::parse).is_none())
-    {
-        return Err(rejection(StatusCode::BAD_REQUEST, id, "Unsupported MCP-Protocol-Version").into());
-    }
-    if has_sessions(&visit) {
-        visit.session = Some(session_of(&visit, headers, id)?);
-    }
-    let Some(Request { id, method, params }) = request else {
+    let Message::Request(request) = message else {
+        if !modern::is_framed_as_modern(headers, None) {
+            take_in(&join_session(visit, headers, None)?, message);
+        }
         return Ok(StatusCode::ACCEPTED.into_response());
     };
-    let answer = match method.as_str() {
-        "tools/call" => return Ok(call_tool(visit, headers, id, params).await),
-        "tools/list" if params.get("cursor").is_some_and(|cursor| *cursor != Json::Null) => {
-            Answer::error(code::INVALID_PARAMS, "Invalid cursor")
-        }
-        "tools/list" => visit.list_tools(),
-        "ping" => Answer::result(&object! {}),
-        _ => Answer::method_not_found(&method),
-    };
-    Ok(json(StatusCode::OK, Some(&id), &answer))
+    let id = request.id.clone();
+    if modern::is_framed_as_modern(headers, Some(&request.params)) {
+        visit.peer = modern::peer_of(&request, headers)
+            .map_err(|error| json(StatusCode::BAD_REQUEST, error.response(Some(&id))))?;
+    } else if request.method == "initialize" {
+        return Ok(Box::pin(initialize(visit, &request, accepts_streams(headers))).await);
+    } else {
+        visit = join_session(visit, headers, Some(&id))?;
+    }
+    Ok(match methods::answer(visit, request, headers, accepts_streams(headers)).await {
+        Reply::Whole(whole) => whole.respond(Some(&id)),
+        Reply::Stream(messages) => events(messages),
+    })
 }
 
-async fn initialize(visit: &Visit, request: &Request) -> Response {
+/// Each message is decided and recorded alone, and the responses come back together.
+async fn post_batch(visit: Visit, headers: &HeaderMap, messages: Vec<Result<Message, Malformed>>) -> Handled {
+    let is_modern = modern::is_framed_as_modern(headers, None);
+    let visit = if is_modern { visit } else { join_session(visit, headers, None)? };
+    if is_modern || visit.peer.revision != Revision::V2025_03_26 {
+        return Ok(refuse_unreadable(visit, &Malformed::batch()).await.respond(None));
+    }
+    let responses = messages.into_iter().map(async |message| match message {
+        Ok(Message::Request(request)) => {
+            let id = request.id.clone();
+            match methods::answer(visit.clone(), request, headers, false).await {
+                Reply::Whole(whole) => Some(whole.answer.response(Some(&id))),
+                Reply::Stream(_) => None,
+            }
+        }
+        Ok(other) => {
+            take_in(&visit, other);
+            None
+        }
+        Err(malformed) => {
+            Some(refuse_unreadable(visit.clone(), &malformed).await.answer.response(malformed.id.as_ref()))
+        }
+    });
+    let responses: Vec<_> = join_all(Vec::from_iter(responses)).await.into_iter().flatten().collect();
+    if responses.is_empty() {
+        return Ok(StatusCode::ACCEPTED.into_response());
+    }
+    Ok(json(StatusCode::OK, [b"[", &*responses.join(&b','), b"]"].concat().into()))
+}
+
+async fn get_or_delete(visit: Visit, head: &Parts) -> Handled {
+    let is_older = !modern::is_framed_as_modern(&head.headers, None);
+    let visit = if is_older { join_session(visit, &head.headers, None)? } else { visit };
+    match (&head.method, visit.session.clone()) {
+        (&Method::GET, Some(session)) => Ok(notices::for_session(visit, session).await),
+        (&Method::DELETE, Some(session)) => {
+            visit.end_session(&session).await.map_err(|refusal| as_status(&refusal).respond(None))?;
+            Ok(StatusCode::OK.into_response())
+        }
+        _ => {
+            let response = rejection(
+                StatusCode::METHOD_NOT_ALLOWED,
+                None,
+                "Use POST. A session also takes GET and DELETE",
+            );
+            Ok(with_header(response, ALLOW, HeaderValue::from_static("POST")))
+        }
+    }
+}
+
+/// `/v1/mcp` needs no session. A client that takes streams gets one if it may, since notifications and
+/// requests for input depend on it.
+async fn initialize(mut visit: Visit, request: &Request, streams: bool) -> Response {
     let asked = request.params.get("protocolVersion").and_then(Json::as_str).and_then(Revision::parse);
-    let revision = asked.unwrap_or(Revision::NEWEST_HANDSHAKE);
-    let session = match visit.open_session(revision).await {
-        Ok(session) => session,
-        Err(refusal) => return respond_with_status(Some(&request.id), &refusal),
+    let revision = asked.filter(|revision| !revision.is_modern()).unwrap_or(Revision::NEWEST_HANDSHAKE);
+    visit.peer = Peer {
+        inputs: request.params.get("capabilities").map(Inputs::of).unwrap_or_default(),
+        ..Peer::plain(revision)
     };
-    let mut server = mcp::implementation().into_object().unwrap_or_default();
-    visit.endpoint.title.iter().for_each(|title| server.insert("title", title.as_str()));
-    let mut result = Object::default()
-        .with("protocolVersion", revision.as_str())
-        .with("capabilities", object! {"tools": object! {"listChanged": session.is_some()}})
-        .with("serverInfo", server);
-    visit.endpoint.description.iter().for_each(|text| result.insert("instructions", text.as_str()));
-    let mut response = json(StatusCode::OK, Some(&request.id), &Answer::result(&result.into()));
+    let opened =
+        if needs_session(&visit) || streams { visit.open_session().await.map(Some) } else { Ok(None) };
+    let session = match opened {
+        Err(refusal) if needs_session(&visit) || stops_everything(&refusal) => {
+            return as_status(&refusal).respond(Some(&request.id));
+        }
+        opened => opened.ok().flatten(),
+    };
+    let result = methods::introduction(&visit, session.is_some());
+    let result =
+        result.with("protocolVersion", revision.as_str()).with("serverInfo", methods::server_info(&visit));
+    let mut response = Whole::ok(Answer::result(&result.into())).respond(Some(&request.id));
     response
         .headers_mut()
         .extend(session.and_then(|session| Some((SESSION_HEADER, session.id.parse().ok()?))));
     response
 }
 
-/// Answers in plain JSON, unless something has to reach the caller before the result.
-async fn call_tool(visit: Visit, headers: &HeaderMap, id: Id, params: Object) -> Response {
-    let dialect = if has_sessions(&visit) { Dialect::Standard } else { Dialect::Mastio };
-    let progress_token = params.get("_meta").and_then(|meta| meta.get("progressToken")).cloned();
-    let accepts_stream =
-        |accept: &HeaderValue| accept.to_str().is_ok_and(|accept| accept.contains(sse::CONTENT_TYPE));
-    let streams = progress_token.is_some() && headers.get_all(ACCEPT).iter().any(accepts_stream);
-    let mut exchange =
-        match visit.perform(Operation::call_tool(params), Delivery { streams, progress_token }).await {
-            Ok(exchange) => exchange,
-            Err(refusal) => return dialect.respond(Some(&id), &refusal),
-        };
-    match exchange.next().await {
-        Some(Event::Done(Ok(answer))) => json(StatusCode::OK, Some(&id), &answer),
-        Some(Event::Done(Err(refusal))) => dialect.respond(Some(&id), &refusal),
-        first => events(stream::iter(first).chain(exchange).map(move |event| match event {
-            Event::Interim(message) => message,
-            Event::Done(done) => done.unwrap_or_else(|refusal| dialect.write(&refusal).1).response(Some(&id)),
-        })),
+/// A cancellation or an answer means something only in a session. Nothing else that has no response is acted on.
+fn take_in(visit: &Visit, message: Message) -> Option<()> {
+    let live = &visit.session.as_ref()?.live;
+    match message {
+        Message::Notification { method, mut params } if method == "notifications/cancelled" => {
+            live.cancel_call(&Id::new(params.remove("requestId")?)?);
+        }
+        Message::Response { id, body } => {
+            let error = || Some(Answer::Error(body.get("error")?.to_vec().into()));
+            live.answer_question(&id, body.get("result").map(Answer::result).or_else(error)?);
+        }
+        Message::Notification { .. } | Message::Request(_) => {}
     }
+    None
 }
 
-async fn refuse_unreadable(visit: Visit, malformed: Malformed) -> Response {
-    let Malformed { id, code, message } = malformed;
-    let status = if code == code::INVALID_PARAMS { StatusCode::OK } else { StatusCode::BAD_REQUEST };
+async fn refuse_unreadable(visit: Visit, malformed: &Malformed) -> Whole {
+    let status =
+        if malformed.code == code::INVALID_PARAMS { StatusCode::OK } else { StatusCode::BAD_REQUEST };
     match visit.perform(Operation::Unreadable, Delivery::default()).await {
-        Err(refusal) if matches!(refusal.kind, RefusalKind::Unavailable | RefusalKind::AuditUnavailable) => {
-            respond_with_status(id.as_ref(), &refusal)
-        }
-        _ => json(status, id.as_ref(), &Answer::error(code, &message)),
+        Err(refusal) if stops_everything(&refusal) => as_status(&refusal),
+        _ => Whole { status, ..Whole::ok(Answer::error(malformed.code, &malformed.message)) },
     }
 }
 
 /// 404 is what makes a client start a new session, so it is the answer to any id that could have been one.
-fn session_of(visit: &Visit, headers: &HeaderMap, id: Option<&Id>) -> Result<Arc<Session>, Box<Response>> {
-    let not_found = |status| rejection(status, id, "Session not found");
-    let session = headers.get(SESSION_HEADER).and_then(|id| id.to_str().ok()).filter(|id| Session::is_id(id));
-    Ok(visit
-        .find_session(session.ok_or_else(|| not_found(StatusCode::BAD_REQUEST))?)
-        .ok_or_else(|| not_found(StatusCode::NOT_FOUND))?)
+fn join_session(mut visit: Visit, headers: &HeaderMap, id: Option<&Id>) -> Result<Visit, Box<Response>> {
+    if let Some(version) = headers.get(VERSION_HEADER) {
+        let unsupported = || rejection(StatusCode::BAD_REQUEST, id, "Unsupported MCP-Protocol-Version");
+        visit.peer.revision = version.to_str().ok().and_then(Revision::parse).ok_or_else(unsupported)?;
+    }
+    let given = headers.get(SESSION_HEADER);
+    if given.is_some() || needs_session(&visit) {
+        let not_found = |status| rejection(status, id, "Session not found");
+        let session = given.and_then(|id| id.to_str().ok()).filter(|id| Session::is_id(id));
+        let session = visit.find_session(session.ok_or_else(|| not_found(StatusCode::BAD_REQUEST))?);
+        let session = session.ok_or_else(|| not_found(StatusCode::NOT_FOUND))?;
+        (visit.peer, visit.session) = (session.peer(), Some(session));
+    }
+    Ok(visit)
 }
 
-fn has_sessions(visit: &Visit) -> bool {
+/// Over a rate, or with no audit.
+fn stops_everything(refusal: &Refusal) -> bool {
+    refusal.retry_after.is_some() || refusal.kind == RefusalKind::AuditUnavailable
+}
+
+fn needs_session(visit: &Visit) -> bool {
     visit.endpoint.key != AGGREGATE_ENDPOINT
+}
+
+fn accepts_streams(headers: &HeaderMap) -> bool {
+    headers
+        .get_all(ACCEPT)
+        .iter()
+        .any(|accept| accept.to_str().is_ok_and(|accept| accept.contains(sse::CONTENT_TYPE)))
 }

@@ -4,6 +4,7 @@ mod admission;
 mod dialect;
 mod listener;
 mod mcp;
+mod methods;
 mod notices;
 mod response;
 

@@ -7,22 +7,43 @@ use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, StatusCode};
 
 use crate::mcp::{Answer, Id, code, sse};
 
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
 
-pub fn json(status: StatusCode, id: Option<&Id>, answer: &Answer) -> Response {
-    let mut response = Response::new(Body::from(answer.response(id)));
+/// An answer that goes out in one piece.
+pub struct Whole {
+    pub status: StatusCode,
+    pub answer: Answer,
+    pub retry_after: Option<Duration>,
+}
+
+impl Whole {
+    pub fn ok(answer: Answer) -> Whole {
+        Whole { status: StatusCode::OK, answer, retry_after: None }
+    }
+
+    pub fn respond(&self, id: Option<&Id>) -> Response {
+        let mut response = json(self.status, self.answer.response(id));
+        response
+            .headers_mut()
+            .extend(self.retry_after.map(|wait| (RETRY_AFTER, (wait.as_secs() + 1).into())));
+        response
+    }
+}
+
+pub fn json(status: StatusCode, body: Bytes) -> Response {
+    let mut response = Response::new(Body::from(body));
     *response.status_mut() = status;
     with_header(response, CONTENT_TYPE, HeaderValue::from_static("application/json"))
 }
 
 /// A refusal by the transport, before any message is acted on.
 pub fn rejection(status: StatusCode, id: Option<&Id>, message: &str) -> Response {
-    json(status, id, &Answer::error(code::INVALID_REQUEST, message))
+    json(status, Answer::error(code::INVALID_REQUEST, message).response(id))
 }
 
 /// Sends each message as soon as it is there.

@@ -11,6 +11,7 @@ mod validation;
 use std::fmt;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
 pub use number::Number;
@@ -125,6 +126,18 @@ impl Json {
         out
     }
 
+    /// An object's members without their braces, so that more can be added.
+    pub fn to_members(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.as_object().into_iter().for_each(|object| object.write_members(&mut out));
+        out
+    }
+
+    /// Indented, for people and for version control.
+    pub fn to_pretty(&self) -> String {
+        serde_json::to_string_pretty(self).unwrap_or_default()
+    }
+
     /// For libraries that want `serde_json`'s tree. Numbers beyond 64 bits are rounded.
     pub fn to_value(&self) -> Value {
         match self {
@@ -193,8 +206,7 @@ impl Object {
         self.0.is_empty()
     }
 
-    /// Appends the members without their braces, so that the caller can add more.
-    pub fn write_members(&self, out: &mut Vec<u8>) {
+    fn write_members(&self, out: &mut Vec<u8>) {
         for (index, (key, value)) in self.0.iter().enumerate() {
             if index > 0 {
                 out.push(b',');
@@ -202,6 +214,18 @@ impl Object {
             write_serialized(key.as_str(), out);
             out.push(b':');
             value.write(out);
+        }
+    }
+}
+
+impl serde::Serialize for Json {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Json::Array(items) => serializer.collect_seq(items),
+            Json::Object(object) => serializer.collect_map(object.iter()),
+            scalar => RawValue::from_string(scalar.to_string())
+                .map_err(serde::ser::Error::custom)?
+                .serialize(serializer),
         }
     }
 }

@@ -6,8 +6,18 @@ use super::code;
 use crate::json::{Json, Object, same_but_for_case};
 
 const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
-const PARAMS_KEYS: &[&str] = &["name", "arguments", "uri", "cursor", "_meta"];
+const PARAMS_KEYS: &[&str] =
+    &["name", "arguments", "uri", "cursor", "_meta", "ref", "inputResponses", "requestState"];
 const MAX_ID_BYTES: usize = 1024;
+const MAX_BATCH: usize = 100;
+
+/// What one POST carries.
+#[derive(Debug)]
+pub enum Body {
+    One(Message),
+    /// Only 2025-03-26 has batches. Each message stands or falls alone.
+    Batch(Vec<Result<Message, Malformed>>),
+}
 
 #[derive(Debug, PartialEq)]
 pub enum Message {
@@ -41,14 +51,26 @@ pub struct Malformed {
     pub message: String,
 }
 
-impl Message {
-    pub fn parse(body: &[u8]) -> Result<Message, Malformed> {
+impl Body {
+    pub fn parse(body: &[u8]) -> Result<Body, Malformed> {
         let json = Json::parse(body).map_err(|error| match error.is_valid_syntax() {
             true => invalid(None, error.to_string()),
             false => {
                 Malformed { id: None, code: code::PARSE, message: format!("Invalid JSON body: {error}") }
             }
         })?;
+        match json {
+            Json::Array(all) if (1..=MAX_BATCH).contains(&all.len()) => {
+                Ok(Body::Batch(all.into_iter().map(Message::new).collect()))
+            }
+            Json::Array(_) => Err(invalid(None, format!("A batch holds 1 to {MAX_BATCH} messages"))),
+            one => Message::new(one).map(Body::One),
+        }
+    }
+}
+
+impl Message {
+    fn new(json: Json) -> Result<Message, Malformed> {
         let Json::Object(mut envelope) = json else {
             return Err(invalid(None, "Request must be a JSON object"));
         };
@@ -114,6 +136,12 @@ impl Id {
 impl From<u64> for Id {
     fn from(number: u64) -> Id {
         Id(number.into())
+    }
+}
+
+impl Malformed {
+    pub fn batch() -> Malformed {
+        invalid(None, "Request must be a JSON object: only 2025-03-26 has batches")
     }
 }
 

@@ -1,13 +1,23 @@
 //! JSON-RPC and MCP messages. Nothing here knows of sockets or policy.
 
+pub mod bridge;
+mod members;
 mod message;
+pub mod mirror;
+pub mod modern;
+mod peer;
 mod reply;
 mod revision;
 pub mod sse;
 
-pub use message::{Id, Malformed, Message, Request};
+pub use members::Members;
+pub use message::{Body, Id, Malformed, Message, Request};
+pub use peer::{InputKind, Inputs, LogLevel, Peer};
 pub use reply::{Answer, ServerMessage, code, notification, request, tool_text};
 pub use revision::Revision;
+
+/// The lists that a server can announce changes to.
+pub const LISTS: [&str; 3] = ["tools", "prompts", "resources"];
 
 pub const SESSION_HEADER: http::HeaderName = http::HeaderName::from_static("mcp-session-id");
 pub const VERSION_HEADER: http::HeaderName = http::HeaderName::from_static("mcp-protocol-version");

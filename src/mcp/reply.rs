@@ -9,13 +9,22 @@ use super::Id;
 use crate::json::{Json, write_serialized};
 use crate::object;
 
-/// JSON-RPC's error codes.
+/// The error codes of JSON-RPC and of MCP.
 pub mod code {
     pub const PARSE: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;
     pub const METHOD_NOT_FOUND: i64 = -32601;
     pub const INVALID_PARAMS: i64 = -32602;
     pub const INTERNAL: i64 = -32603;
+
+    /// Before 2026-07-28.
+    pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    pub const URL_ELICITATION_REQUIRED: i64 = -32042;
+
+    /// From 2026-07-28 on.
+    pub const HEADER_MISMATCH: i64 = -32020;
+    pub const MISSING_CLIENT_CAPABILITY: i64 = -32021;
+    pub const UNSUPPORTED_VERSION: i64 = -32022;
 }
 
 /// The JSON text of a response's `result` or `error` member.
@@ -40,6 +49,15 @@ impl Answer {
 
     pub fn method_not_found(method: &str) -> Answer {
         Answer::error(code::METHOD_NOT_FOUND, &format!("Method '{method:.128}' not found"))
+    }
+
+    pub fn empty() -> Answer {
+        Answer::Result(Bytes::from_static(b"{}"))
+    }
+
+    /// For the small results that the gateway reads itself. `None` for an error.
+    pub fn parse_result(&self) -> Option<Json> {
+        if let Answer::Result(result) = self { Json::parse(result).ok() } else { None }
     }
 
     pub fn error_code(&self) -> Option<i64> {
@@ -124,8 +142,16 @@ struct Envelope<'a> {
 }
 
 impl ServerMessage {
-    /// `None` for anything that is not a JSON-RPC message.
-    pub fn parse(text: &Bytes) -> Option<ServerMessage> {
+    /// One message, or those of a batch. Whatever is not a JSON-RPC message is passed over.
+    pub fn parse_all(text: &Bytes) -> Vec<ServerMessage> {
+        if !text.trim_ascii_start().starts_with(b"[") {
+            return Vec::from_iter(ServerMessage::parse(text));
+        }
+        let batch: Vec<&RawValue> = serde_json::from_slice(text).unwrap_or_default();
+        batch.iter().filter_map(|one| ServerMessage::parse(&text.slice_ref(one.get().as_bytes()))).collect()
+    }
+
+    fn parse(text: &Bytes) -> Option<ServerMessage> {
         // serde would also read a struct from an array.
         text.trim_ascii_start().starts_with(b"{").then_some(())?;
         let envelope: Envelope<'_> = serde_json::from_slice(text).ok()?;

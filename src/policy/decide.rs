@@ -13,7 +13,6 @@ use super::entities::{Subject, Target};
 use super::reads::Reads;
 use super::rule::Rule;
 use super::{Action, Facts, Given, Policies, context, convert, reason};
-use crate::catalog::Fields;
 use crate::identity::Principal;
 use crate::json::Json;
 
@@ -99,16 +98,17 @@ impl<'a> Slice<'a> {
         Err(findings.causes)
     }
 
-    /// Whether some call could be allowed. It may say yes wrongly, but never no.
-    pub fn could_allow(&self, given: Given<'_>) -> bool {
-        self.evaluate(context::build(&self.policies.rules, &self.rules, given, None, None)).causes.is_empty()
+    /// Whether some call could be allowed, with these arguments if they are given. It may say yes
+    /// wrongly, but never no.
+    pub fn could_allow(&self, given: Given<'_>, arguments: Option<&Json>) -> bool {
+        let Ok(args) = arguments.map_or(Ok(None), |arguments| self.convert(arguments)) else { return false };
+        self.evaluate(context::build(&self.policies.rules, &self.rules, given, None, args)).causes.is_empty()
     }
 
     fn convert(&self, arguments: &Json) -> Result<Option<Value>, Cause> {
-        static NO_FIELDS: Fields = Fields::new();
         let reads: Vec<&Reads> = self.rules.iter().filter_map(|rule| rule.reads.of("args")).collect();
-        let fields = self.target.tool.as_ref().map_or(&NO_FIELDS, |tool| &tool.fields);
-        let converted = (!reads.is_empty()).then(|| convert::record(arguments, fields, &reads)).transpose();
+        let converted =
+            (!reads.is_empty()).then(|| convert::record(arguments, self.target.fields(), &reads)).transpose();
         converted.map_err(|unfit| Cause::invalid_arguments(&unfit.to_string()))
     }
 
@@ -187,7 +187,7 @@ impl Cause {
             reason::UNKNOWN_TOOL | reason::MISSING_CAPABILITY | reason::MALFORMED_REQUEST => Rank::Hidden,
             reason::NO_BINDING => Rank::NoPermit,
             reason::TOO_LARGE => Rank::Size,
-            reason::INVALID_ARGUMENTS => Rank::Schema,
+            reason::INVALID_ARGUMENTS | reason::HEADER_MISMATCH | reason::INVALID_STATE => Rank::Schema,
             _ => Rank::Other,
         };
         Cause { reason: reason.into(), policy: None, message: message.map(SmolStr::new), error: None, rank }
@@ -195,6 +195,11 @@ impl Cause {
 
     pub fn invalid_arguments(fault: &str) -> Cause {
         Cause::new(reason::INVALID_ARGUMENTS, Some(fault))
+    }
+
+    /// A caller who could never use the tool must not be told such a cause.
+    pub fn reveals_schema(&self) -> bool {
+        self.rank == Rank::Schema
     }
 
     pub fn is_over_rate(&self) -> bool {

@@ -10,7 +10,8 @@ use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::names::{self, ACTION, APP_ROLES, ENDPOINT, GATEWAY, GROUP, SERVER, TOOL};
-use crate::catalog::{Catalog, Source, Tool};
+use super::server_action::{NO_FIELDS, ServerAction};
+use crate::catalog::{Catalog, Fields, Source, Tool};
 use crate::config::{Config, Privileges};
 use crate::identity::{Directory, Principal};
 
@@ -25,6 +26,7 @@ pub enum Action<'a> {
         endpoint: &'a str,
     },
     Administer,
+    Server(ServerAction, &'a str),
 }
 
 /// An action together with the one resource that it is asked about.
@@ -35,6 +37,8 @@ pub struct Target {
     pub groups: Vec<EntityUID>,
     pub server: Option<EntityUID>,
     pub tool: Option<Arc<Tool>>,
+    /// The arguments of what is not a tool.
+    other_fields: &'static Fields,
     /// Where the index files the rules that can apply.
     pub buckets: Vec<usize>,
     /// The rules that no longer validate against this tool.
@@ -47,6 +51,8 @@ pub struct Targets {
     unknown_tool: usize,
     administer: usize,
     sessions: HashMap<SmolStr, usize>,
+    /// Where each server's actions begin, in the order of `ServerAction::ALL`.
+    servers: HashMap<SmolStr, usize>,
 }
 
 /// A principal as the index finds it.
@@ -64,6 +70,7 @@ impl Target {
             groups: groups.iter().map(|group| ACTION.uid(*group)).collect(),
             server: None,
             tool: None,
+            other_fields: &NO_FIELDS,
             buckets: Vec::new(),
             unvalidated: Vec::new(),
         }
@@ -78,13 +85,17 @@ impl Target {
         std::iter::once(&*self.resource).chain(&self.server)
     }
 
+    pub fn fields(&self) -> &Fields {
+        self.tool.as_ref().map_or(self.other_fields, |tool| &tool.fields)
+    }
+
     pub fn server_key(&self) -> Option<&SmolStr> {
         self.tool.as_ref()?.source.server()
     }
 }
 
 impl Targets {
-    pub fn new(catalog: &Catalog) -> Targets {
+    pub fn new(config: &Config, catalog: &Catalog) -> Targets {
         let tools = catalog.tools.iter().map(|tool| Target {
             server: tool.source.server().map(|key| SERVER.uid(key.clone())),
             tool: Some(Arc::clone(tool)),
@@ -100,7 +111,17 @@ impl Targets {
         let endpoints = catalog.endpoints.keys().chain([&catalog.aggregate.key]);
         let sessions = endpoints
             .map(|key| (key.clone(), add(Target::new(names::OPEN_SESSION, &[], ENDPOINT.uid(key.clone())))));
-        Targets { sessions: sessions.collect(), all, unknown_tool, administer }
+        let sessions = sessions.collect();
+        let mut servers = HashMap::default();
+        // The one without a key lets policies on these actions validate before there is any server.
+        for key in config.servers.keys().chain([&SmolStr::default()]) {
+            servers.insert(key.clone(), all.len());
+            all.extend(ServerAction::ALL.map(|action| Target {
+                other_fields: action.fields(),
+                ..Target::new(action.name(), &["upstream", names::CALL], SERVER.uid(key.clone()))
+            }));
+        }
+        Targets { sessions, servers, all, unknown_tool, administer }
     }
 
     pub fn get(&self, action: Action<'_>) -> Option<&Target> {
@@ -109,6 +130,9 @@ impl Targets {
             Action::UnknownTool => self.unknown_tool,
             Action::OpenSession { endpoint } => *self.sessions.get(endpoint)?,
             Action::Administer => self.administer,
+            Action::Server(action, key) => {
+                self.servers.get(key)? + ServerAction::ALL.iter().position(|one| *one == action)?
+            }
         })
     }
 }
@@ -122,7 +146,12 @@ pub fn build(config: &Config, catalog: &Catalog, directory: &Directory, targets:
         let above = config.roster.groups_of(group).into_iter().map(|group| GROUP.uid(group.clone()));
         all.push(entity(GROUP.uid(name.clone()), Vec::new(), above));
     }
-    all.extend(config.servers.keys().map(|key| entity(SERVER.uid(key.clone()), Vec::new(), [])));
+    for (key, server) in &config.servers {
+        let transport = if server.command.is_some() { "stdio" } else { "http" };
+        let mut attributes = vec![("id", key.clone().into()), ("transport", transport.into())];
+        attributes.extend(server.capability.clone().map(|name| ("capability", name.into())));
+        all.push(entity(SERVER.uid(key.clone()), attributes, []));
+    }
     all.extend(names::TOOL_KINDS.map(|kind| entity(ACTION.uid(kind), Vec::new(), [ACTION.uid(names::CALL)])));
     all.extend(catalog.tools.iter().map(|tool| tool_entity(&tool.id, Some(tool))));
     all.push(tool_entity("", None));
@@ -158,7 +187,7 @@ fn principal_entities(principal: &Principal) -> [Entity; 2] {
 }
 
 fn tool_entity(id: &str, tool: Option<&Tool>) -> Entity {
-    let mut attributes = vec![("id", id.into())];
+    let mut attributes = vec![("id", id.into()), ("pinned", tool.is_none_or(|tool| tool.pinned).into())];
     attributes.extend(tool.and_then(|tool| tool.capability.clone()).map(|name| ("capability", name.into())));
     let mut needs = &Privileges::default();
     match tool.map(|tool| &tool.source) {

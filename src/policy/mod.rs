@@ -10,6 +10,7 @@ mod names;
 mod reads;
 mod rule;
 mod schema;
+mod server_action;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use smol_str::SmolStr;
 pub use context::{Facts, Given};
 pub use decide::{Allowed, Cause, Slice};
 pub use entities::Action;
+pub use server_action::ServerAction;
 pub use validate::Accepted;
 
 use self::entities::{Subject, Target, Targets};
@@ -44,6 +46,8 @@ pub mod reason {
     pub const INVALID_ARGUMENTS: &str = "invalid_arguments";
     pub const TOO_MANY_SESSIONS: &str = "too_many_sessions";
     pub const MALFORMED_REQUEST: &str = "malformed_request";
+    pub const HEADER_MISMATCH: &str = "header_mismatch";
+    pub const INVALID_STATE: &str = "invalid_request_state";
     pub const NO_PERMIT: &str = "no_permit";
     pub const FORBIDDEN: &str = "forbidden";
     pub const POLICY_ERROR: &str = "policy_error";
@@ -77,7 +81,7 @@ impl Policies {
     ) -> Option<Policies> {
         let rules = rule::parse_all(&config.policies, problems);
         (problems.count(Severity::Error) == 0).then_some(())?;
-        let mut targets = Targets::new(catalog);
+        let mut targets = Targets::new(config, catalog);
         let accepted = validate::validate(&rules, &mut targets, config, catalog, accepted, problems)?;
         let index = Index::new(&rules);
         targets.all.iter_mut().for_each(|target: &mut Target| target.buckets = index.buckets_for(target));

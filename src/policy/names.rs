@@ -11,7 +11,6 @@ pub const CALL: &str = "call";
 pub const UNKNOWN_TOOL: &str = "unknown_tool";
 pub const OPEN_SESSION: &str = "open_session";
 pub const ADMINISTER: &str = "administer";
-pub const FIXED_ACTIONS: [&str; 4] = [CALL, UNKNOWN_TOOL, OPEN_SESSION, ADMINISTER];
 
 /// The groups in `call`, one for each kind of tool.
 pub const TOOL_KINDS: [&str; 4] = ["query", "automation", "upstream", "builtin"];
@@ -49,6 +48,12 @@ impl Type {
     pub fn get(&self) -> &EntityType {
         &self.0
     }
+}
+
+/// Those that exist whatever the tools are.
+pub fn fixed_actions<'a>() -> impl Iterator<Item = &'a str> {
+    let others = [CALL, UNKNOWN_TOOL, OPEN_SESSION, ADMINISTER].into_iter().chain(TOOL_KINDS);
+    others.chain(super::ServerAction::ALL.map(super::ServerAction::name))
 }
 
 pub fn is_group(uid: &EntityUID) -> bool {

@@ -16,7 +16,7 @@ use super::annotations::Annotations;
 use super::entities::Target;
 use super::reads::Reads;
 use super::{STANDARD_FILE, context, names};
-use crate::config::{Problem, Problems, SourceFile};
+use crate::config::{Problem, Problems, Severity, SourceFile};
 
 pub struct Rule {
     /// Its `@id`, or else its file and line.
@@ -44,6 +44,9 @@ pub struct Scope {
 pub fn parse_all(files: &[Arc<SourceFile>], problems: &mut Problems) -> Vec<Rule> {
     let mut rules = Vec::new();
     for file in files {
+        if file.text.is_empty() {
+            problems.push(Problem::new(file, 0..0, "the file is empty").severity(Severity::Warning));
+        }
         match parse_policyset(&file.text) {
             Ok(set) => {
                 for template in set.templates() {
@@ -152,7 +155,11 @@ impl Rule {
             .into_iter()
             .filter(|scope| scope.exact)
             .flat_map(|scope| &scope.anchor);
-        others.chain(action).map(|uid| &**uid).find(|uid| names::is_group(uid))
+        // A server is itself the resource of the actions that are not tools.
+        let names_no_group =
+            self.action_anchors().is_some_and(|all| !all.iter().any(|uid| names::is_group(uid)));
+        let is_meant = |uid: &EntityUID| names_no_group && names::SERVER.id_of(uid).is_some();
+        others.chain(action).map(|uid| &**uid).find(|uid| names::is_group(uid) && !is_meant(uid))
     }
 
     pub fn condition_mentions(&self, variable: Var) -> bool {

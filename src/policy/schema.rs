@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::names;
 use super::rule::Rule;
+use super::{ServerAction, names};
 use crate::catalog::{Catalog, Fields, Shape};
 
 const ENTITIES: &str = r#"entity Group in [Group];
 entity AppRoles tags Long;
-entity Server;
+entity Server { id: String, transport: String, capability?: String };
 entity Endpoint;
 entity Gateway;
 
@@ -28,6 +28,7 @@ entity Agent, User in [Group] {
 
 entity Tool in [Server] {
   id: String,
+  pinned: Bool,
   capability?: String,
   entity?: String,
   read: Set<String>,
@@ -50,15 +51,16 @@ pub fn write(catalog: &Catalog, rules: &[Rule]) -> String {
     schema += &action(names::OPEN_SESSION, None, "Endpoint", &none);
     schema += &action(names::ADMINISTER, None, "Gateway", &none);
     schema += &action(names::UNKNOWN_TOOL, Some(names::CALL), "Tool", &none);
+    for server_action in ServerAction::ALL {
+        schema += &action(server_action.name(), Some("upstream"), "Server", server_action.fields());
+    }
     for tool in &catalog.tools {
         schema += &action(&tool.id, Some(tool.source.kind()), "Tool", &tool.fields);
     }
     // A policy that names a tool of a server that is away must still validate against the others.
     let mut awaited: BTreeSet<&str> =
         rules.iter().flat_map(Rule::entities).filter_map(|uid| names::ACTION.id_of(uid)).collect();
-    for id in
-        catalog.tools.iter().map(|tool| tool.id.as_str()).chain(names::FIXED_ACTIONS).chain(names::TOOL_KINDS)
-    {
+    for id in catalog.tools.iter().map(|tool| tool.id.as_str()).chain(names::fixed_actions()) {
         awaited.remove(id);
     }
     for id in awaited {

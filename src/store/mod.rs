@@ -20,6 +20,7 @@ pub enum Table {
     Sessions = b's',
     SessionTools = b't',
     Definitions = b'd',
+    Pins = b'p',
 }
 
 pub type Entry = (Vec<u8>, Vec<u8>);

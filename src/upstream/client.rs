@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -52,16 +52,13 @@ impl Client {
 }
 
 pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Failure> {
-    Ok(limited(body, limit).collect().await?.to_bytes())
+    match Limited::new(body, limit).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge(limit)),
+        Err(error) => Err(Failure::Broken(root_cause(&*error))),
+    }
 }
 
-pub fn limited(body: Incoming, limit: usize) -> impl Body<Data = Bytes, Error = Failure> + Send + Unpin {
-    Limited::new(body, limit).map_err(move |error| match error.is::<LengthLimitError>() {
-        true => Failure::TooLarge(limit),
-        false => Failure::Broken(root_cause(&*error)),
-    })
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -1,5 +1,7 @@
 //! A URL and the credentials that go with it.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{AUTHORIZATION, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
@@ -9,14 +11,14 @@ use super::environment::Marks;
 use super::{Environment, Failure, Mask};
 use crate::config::{Place, Problem, Problems};
 
-/// A header or URL parameter with one of these in its name holds a secret, even if it is written out.
+/// A header, parameter or variable with one of these in its name holds a secret, even if it is written out.
 const SECRET_WORDS: [&str; 7] = ["auth", "key", "token", "secret", "password", "cookie", "credential"];
 
 pub struct Destination {
     pub url: Url,
     pub uri: Uri,
     pub headers: HeaderMap,
-    pub mask: Mask,
+    pub mask: Arc<Mask>,
 }
 
 /// Collects the parts of a destination, and notes which of them are secret.
@@ -49,16 +51,22 @@ impl<'a> Builder<'a> {
         Builder { environment, marks, headers: HeaderMap::new(), parameters: Vec::new(), secrets: Vec::new() }
     }
 
-    /// Expands a value that goes by `name`. What comes from a variable is always a secret.
+    /// Expands a value that goes by `name`. What comes from a variable is a secret, unless it is a path.
     pub fn value(&mut self, name: &str, template: &str, place: &Place) -> Result<String, Fault> {
         let expanded = self.expand(template, place)?;
-        let name = name.to_lowercase();
-        if expanded.values.is_empty() && SECRET_WORDS.iter().any(|word| name.contains(word)) {
+        if expanded.variables.is_empty() && sounds_secret(name) {
             self.secrets.extend(expanded.text.split_whitespace().last().map(str::to_owned));
         }
-        self.secrets
-            .extend(expanded.values.iter().map(|value| value.trim_start_matches("Bearer ").to_owned()));
+        for (variable, value) in &expanded.variables {
+            if !value.starts_with('/') || sounds_secret(name) || sounds_secret(variable) {
+                self.secrets.push(value.trim_start_matches("Bearer ").to_owned());
+            }
+        }
         Ok(expanded.text)
+    }
+
+    pub fn into_mask(self) -> Mask {
+        Mask::new(self.secrets)
     }
 
     pub fn header(&mut self, name: &str, template: &str, place: &Place) -> Result<(), Fault> {
@@ -71,7 +79,7 @@ impl<'a> Builder<'a> {
         else {
             let problem = place.error(format!("`{name}` cannot be sent as a header"));
             return Err(Fault::Invalid(
-                problem.help("remove spaces from the name, and line breaks from the value"),
+                problem.help("a name has no spaces, and a value is one line of ASCII"),
             ));
         };
         value.set_sensitive(true);
@@ -105,8 +113,13 @@ impl<'a> Builder<'a> {
             url.set_username("").and(url.set_password(None)).map_err(|()| invalid())?;
         }
         // A variable that gives the host is an address, not a secret.
-        self.secrets
-            .extend(expanded.values.into_iter().filter(|value| url[Position::BeforePath..].contains(value)));
+        self.secrets.extend(
+            expanded
+                .variables
+                .into_iter()
+                .map(|(_, value)| value)
+                .filter(|value| url[Position::BeforePath..].contains(value)),
+        );
         for (name, value) in url.query_pairs() {
             self.value(&name, &value, place)?;
         }
@@ -119,7 +132,7 @@ impl<'a> Builder<'a> {
         self.headers.entry(HOST).or_insert(host);
         self.headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("gatewright"));
         let uri = url.as_str().parse().map_err(|_| invalid())?;
-        Ok(Destination { url, uri, headers: self.headers, mask: Mask::new(self.secrets) })
+        Ok(Destination { url, uri, headers: self.headers, mask: Arc::new(Mask::new(self.secrets)) })
     }
 
     fn expand(&self, template: &str, place: &Place) -> Result<super::environment::Expanded, Fault> {
@@ -128,4 +141,9 @@ impl<'a> Builder<'a> {
             Fault::Unresolved(problem.help("calls that need it are stopped until the gateway starts with it"))
         })
     }
+}
+
+fn sounds_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word))
 }

@@ -17,8 +17,8 @@ pub enum Marks {
 
 pub struct Expanded {
     pub text: String,
-    /// The values that came from variables.
-    pub values: Vec<String>,
+    /// The names and values of the variables in it.
+    pub variables: Vec<(String, String)>,
 }
 
 impl Environment {
@@ -28,7 +28,7 @@ impl Environment {
             Marks::Dollar => ("${", "}"),
             Marks::Percent => ("%%", "%%"),
         };
-        let mut expanded = Expanded { text: String::new(), values: Vec::new() };
+        let mut expanded = Expanded { text: String::new(), variables: Vec::new() };
         let mut rest = template;
         while let Some((before, (reference, after))) =
             rest.split_once(open).and_then(|(before, tail)| Some((before, tail.split_once(close)?)))
@@ -39,7 +39,7 @@ impl Environment {
             let value = self.get(name);
             expanded.text += before;
             expanded.text += value.as_deref().or(default).ok_or(name)?;
-            expanded.values.extend(value);
+            expanded.variables.extend(value.map(|value| (name.to_owned(), value)));
             rest = after;
         }
         expanded.text += rest;

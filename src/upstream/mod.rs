@@ -4,6 +4,7 @@ mod backend;
 mod client;
 mod destination;
 mod environment;
+pub mod events;
 mod mask;
 mod mcp;
 mod query;
@@ -13,7 +14,10 @@ pub use backend::{Backend, BackendReply, BackendRequest};
 pub use client::Client;
 pub use environment::Environment;
 pub use mask::Mask;
-pub use mcp::{Call, Health, Interim, McpServer};
+pub use mcp::{
+    Ask, Call, Changes, Content, Health, Interim, Listed, McpServer, Notice, Outbox, Running, Step,
+    Subscription,
+};
 pub use query::Query;
 pub use webhook::Webhook;
 
@@ -53,6 +57,11 @@ impl Failure {
             Failure::TooLarge(_) => "reply_too_large",
             Failure::Malformed(_) => "malformed_reply",
         }
+    }
+
+    /// For a failure to open a link: the call itself has not left.
+    fn before_sending(self) -> Failure {
+        if self.may_have_run() { Failure::Unreachable(self.to_string()) } else { self }
     }
 
     pub fn may_have_run(&self) -> bool {

@@ -5,9 +5,14 @@
 
 mod audit;
 mod audit_faults;
+mod bridging;
+mod client_input;
 mod commands;
+mod content;
 mod diagnostics;
 mod mastio;
+mod modern;
+mod pins;
 mod policies;
 mod properties;
 mod queries;
@@ -15,6 +20,7 @@ mod reload;
 mod secrets;
 mod sessions;
 mod stack9;
+mod stdio;
 mod support;
 mod transport;
 mod upstream_faults;

@@ -112,6 +112,16 @@ async fn a_path_argument_cannot_leave_its_segment() {
 }
 
 #[tokio::test]
+async fn a_question_mark_in_a_path_parameter_does_not_start_the_query_string() {
+    let query =
+        json!({"queryTemplate": {"method": "get", "path": "/a/{p}/{{id}}", "pathParams": {"p": "x?"}}});
+    let (backend, dir) = one_query("stack9_api", query, json!({"id": {}}), "read = ['a']").await;
+    let server = dir.serve().await;
+    server.session("one", "bot").await.call("q", json!({"id": "k"})).await;
+    assert_eq!(backend.last().target, "/a/x%3F/k");
+}
+
+#[tokio::test]
 async fn whatever_a_query_pulls_in_needs_its_own_privilege() {
     let mut filtered = search(json!({}));
     filtered["filters"] = json!([{"key": "boss", "field": "owner.name"}]);

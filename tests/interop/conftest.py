@@ -1,6 +1,7 @@
 """Starts the gateway and other programs on loopback, and stops them again."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
@@ -41,6 +42,26 @@ def running(command, folder, until):
 
 def url_in(output):
     return re.search(r"listening on (\S+)", output)[1]
+
+
+@contextlib.contextmanager
+def gateway(folder, servers, files):
+    """Yields the URL of a gateway with the standard policies, and a key that is bound to every server."""
+
+    def run(*arguments):
+        return subprocess.run([GATEWRIGHT, *arguments], cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    run("init")
+    for name, text in {"mcps/servers.json": json.dumps({"mcpServers": servers}), **files}.items():
+        (folder / name).write_text(text)
+    key = run("key", "new", "tester", *(f"--bind={server}" for server in servers)).strip()
+    with running([GATEWRIGHT, "serve", "--listen", "127.0.0.1:0"], folder, "listening on") as output:
+        url, deadline = url_in(output), time.monotonic() + 60
+        while httpx2.get(f"{url}/readyz").status_code != 200:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        yield url, key
+    run("audit", "verify")
 
 
 @pytest.fixture(scope="module")

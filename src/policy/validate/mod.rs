@@ -90,7 +90,10 @@ impl<'a> Validation<'a> {
                 let known = self.config.servers.keys().map(SmolStr::as_str);
                 self.problems.push(problem(format!("there is no server `{key}`")).suggest(key, known));
             }
-            let Some(id) = ACTION.id_of(uid).or(TOOL.id_of(uid)).filter(|id| !names::TOOL_KINDS.contains(id))
+            let Some(id) = ACTION
+                .id_of(uid)
+                .or(TOOL.id_of(uid))
+                .filter(|id| !names::fixed_actions().any(|fixed| fixed == *id))
             else {
                 continue;
             };
@@ -105,7 +108,7 @@ impl<'a> Validation<'a> {
                 Some(_) if self.accepted_before(rule).is_some() => {
                     missing.suggest(id, known).severity(Severity::Held)
                 }
-                _ => missing.suggest(id, known.chain(names::TOOL_KINDS).chain(names::FIXED_ACTIONS)),
+                _ => missing.suggest(id, known.chain(names::fixed_actions())),
             });
         }
     }
@@ -225,7 +228,7 @@ fn held(mut problem: Problem, rule: &Rule) -> Problem {
 }
 
 fn fields_at<'a>(target: &'a Target, path: &[&SmolStr]) -> Option<&'a Fields> {
-    path.iter().try_fold(&target.tool.as_ref()?.fields, |fields, name| match &fields.get(*name)?.shape {
+    path.iter().try_fold(target.fields(), |fields, name| match &fields.get(*name)?.shape {
         Shape::Record(inner) => Some(inner),
         _ => None,
     })

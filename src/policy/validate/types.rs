@@ -79,7 +79,12 @@ impl TypeChecker {
                 PolicyCheck::Irrelevant(errors, _) | PolicyCheck::Fail(errors) => Some(errors),
             }
         };
-        [AGENT.get(), USER.get()].into_iter().filter_map(check).flatten().collect()
+        // Agents and users have the same attributes, so a fault found with one would only be repeated.
+        [AGENT.get(), USER.get()]
+            .into_iter()
+            .filter_map(check)
+            .find(|errors| !errors.is_empty())
+            .unwrap_or_default()
     }
 }
 

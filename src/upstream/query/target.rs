@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use smol_str::SmolStr;
 
 use super::text::{Piece, Text, Values, text_of, unchanged};
 use crate::json::Json;
 
 const NOT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-const NOT_IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
+const NOT_IN_PATH: &AsciiSet =
+    &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`').add(b'?').add(b'\\');
 
 #[derive(Debug)]
 pub struct Target {
@@ -48,7 +49,7 @@ impl Target {
         let mut path = String::new();
         for segment in &self.segments {
             let filled = segment.fill(values, encode_in_segment)?;
-            if let Some(name) = segment.variables().next().filter(|_| filled.trim_matches('.').is_empty()) {
+            if let Some(name) = segment.variables().next().filter(|_| is_only_dots(&filled)) {
                 return Err(format!("`{name}` cannot be empty or only dots, since it is part of a path"));
             }
             path.extend(["/", &filled]);
@@ -91,19 +92,24 @@ fn compile_segment(segment: &str, path_params: &BTreeMap<String, Json>) -> Resul
         };
         pieces.extend(Text::parse(&path_params.iter().fold(text, fill))?.0);
     }
+    let is_alone = pieces.len() == 1;
     for piece in &mut pieces {
         match piece {
             Piece::Literal(text) if text.contains('{') => {
                 return Err(format!("`pathParams` has no entry for `{text}`"));
             }
-            Piece::Literal(text) if text.split('/').any(|part| part == "..") => {
-                return Err("a path cannot hold `..`".into());
+            Piece::Literal(text) if text.contains('/') || (is_alone && is_only_dots(text)) => {
+                return Err(format!("`{text}` is not one segment of a path"));
             }
             Piece::Literal(text) => *text = fixed_path(text),
             Piece::Variable(_) => {}
         }
     }
     Ok(Text(pieces))
+}
+
+fn is_only_dots(segment: &str) -> bool {
+    percent_decode_str(segment).all(|byte| byte == b'.')
 }
 
 /// Some proxies decode `%2F` before they route, so a slash is refused and not merely encoded.

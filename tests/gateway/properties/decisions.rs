@@ -1,8 +1,6 @@
 //! The gateway slices policies and converts only what they read. It must still decide as Cedar's own
 //! authorizer does over all policies and the whole context, except that an error refuses.
 
-use std::sync::Arc;
-
 use cedar_policy::{Authorizer, Context, Decision, Entities, PolicySet, Request};
 use gatewright::catalog::{Catalog, Discovered, ServerDefinitions};
 use gatewright::config::Config;
@@ -128,11 +126,11 @@ fn load(policies: &str) -> (Catalog, Directory, Policies) {
     let tags = json!({"tags": {"type": "array", "items": {"type": "string"}}});
     let properties = json!({"n": {"type": "integer"}, "d": {"type": "number"}, "o": {"type": "object", "properties": tags}});
     let listed = json!({"tools": [tool("x", properties.clone()), tool("y", properties)]}).to_string();
-    let listed = Arc::new(ServerDefinitions::new(&Json::parse(listed.as_bytes()).unwrap()));
+    let listed = ServerDefinitions::new(&Json::parse(listed.as_bytes()).unwrap());
     let (config, mut problems) = Config::load(&dir.path("")).unwrap();
     let catalog = Catalog::build(
         &config,
-        &Discovered::from(["s", "t"].map(|key| (key.into(), Arc::clone(&listed)))),
+        &Discovered::from(["s", "t"].map(|key| (key.into(), listed.against(None)))),
         &mut problems,
     );
     let directory = Directory::new(&config.roster);
@@ -169,7 +167,7 @@ proptest! {
                     let facts = Facts { given, args_bytes, time: jiff::Timestamp::UNIX_EPOCH, source, over_rate: &[], open_sessions: &|| 0 };
                     let decided = slice.decide(&facts, Ok(&Json::parse(arguments.to_string().as_bytes()).unwrap()));
                     prop_assert_eq!(decided.is_ok(), expected, "{} calls {} with {}", id, tool, arguments);
-                    prop_assert!(!expected || slice.could_allow(given), "{} can call {}, yet it is hidden", id, tool);
+                    prop_assert!(!expected || slice.could_allow(given, None), "{} can call {}, yet it is hidden", id, tool);
                 }
             }
         }

@@ -13,6 +13,8 @@ pub struct Client {
     pub address: String,
     pub path: String,
     pub headers: HeaderMap,
+    /// The `_meta` of a modern client.
+    pub meta: Option<Value>,
 }
 
 #[derive(Debug)]
@@ -26,7 +28,8 @@ pub struct Reply {
 
 impl Client {
     pub fn new(address: &str, path: &str) -> Client {
-        let client = Client { address: address.into(), path: path.into(), headers: HeaderMap::new() };
+        let client =
+            Client { address: address.into(), path: path.into(), headers: HeaderMap::new(), meta: None };
         client
             .with("host", address)
             .with("content-type", "application/json")
@@ -83,8 +86,41 @@ impl Client {
         Client::message("tools/call", format!(r#"{{"name":{},"arguments":{arguments}}}"#, json!(tool)))
     }
 
+    /// A client of this revision with these capabilities, after the handshake if it has one.
+    pub async fn speaking(&self, revision: &str, capabilities: Value) -> Client {
+        if revision == "2026-07-28" {
+            let meta = json!({"io.modelcontextprotocol/protocolVersion": revision, "io.modelcontextprotocol/clientCapabilities": capabilities});
+            return Client { meta: Some(meta), ..self.with("mcp-protocol-version", revision) };
+        }
+        let reply = self
+            .request("initialize", json!({"protocolVersion": revision, "capabilities": capabilities}))
+            .await;
+        assert_eq!(reply.json["result"]["protocolVersion"], revision, "{}", reply.raw);
+        self.with("mcp-session-id", reply.headers["mcp-session-id"].to_str().unwrap())
+    }
+
+    /// The client and the message for a request, with what a modern one must add.
+    pub fn framed(&self, method: &str, mut params: Value) -> (Client, String) {
+        let Some(meta) = &self.meta else { return (self.clone(), Client::message(method, params)) };
+        meta.as_object().unwrap().iter().for_each(|(key, value)| params["_meta"][key] = value.clone());
+        let client = self.with("mcp-method", method);
+        let named =
+            params["name"].as_str().or(params["uri"].as_str()).map(|name| client.with("mcp-name", name));
+        (named.unwrap_or(client), Client::message(method, params))
+    }
+
+    pub async fn stream(&self, method: &str, params: Value) -> BoxStream<'static, Value> {
+        let (client, message) = self.framed(method, params);
+        client.events("POST", message).await
+    }
+
+    pub async fn use_tool(&self, name: &str) -> Reply {
+        self.request("tools/call", json!({"name": name})).await
+    }
+
     pub async fn request(&self, method: &str, params: Value) -> Reply {
-        self.send("POST", Client::message(method, params)).await
+        let (client, message) = self.framed(method, params);
+        client.send("POST", message).await
     }
 
     pub async fn call(&self, tool: &str, arguments: impl std::fmt::Display) -> Reply {

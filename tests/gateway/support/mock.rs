@@ -166,6 +166,9 @@ impl Mock {
             Some("tools/call") => rpc_result(seen, text_result("done")),
             Some(_) if seen.json["id"].is_null() => StatusCode::ACCEPTED.into_response(),
             Some(_) => StatusCode::BAD_REQUEST.into_response(),
+            None if seen.raw.is_empty() && seen.target == "/" => {
+                StatusCode::METHOD_NOT_ALLOWED.into_response()
+            }
             None => json!({"results": [], "total": 0}).to_string().into_response(),
         }
     }

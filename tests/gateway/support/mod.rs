@@ -1,6 +1,7 @@
 mod client;
 mod directory;
 mod mock;
+mod scripted;
 mod server;
 
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 pub use client::Client;
 pub use directory::{Dir, key_line};
 pub use mock::{Mock, rpc_result, sse, text_result, tool};
+pub use scripted::{Kind, Scripted};
 pub use serde_json::{Value, json};
 pub use server::Server;
 

@@ -1,0 +1,35 @@
+//! What the commands that edit a file have in common.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::{Done, Exit};
+use crate::control::{Operator, Reloaded};
+
+/// Replaces the file in one step, so that a reload never sees half of it.
+pub fn save(path: &Path, text: &str) -> std::io::Result<()> {
+    if super::init::create(path, text)? {
+        return Ok(());
+    }
+    let path = path.canonicalize()?;
+    let folder = path.parent().unwrap_or(&path);
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().set_permissions(path.metadata()?.permissions())?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    std::fs::File::open(folder)?.sync_all()
+}
+
+/// Records the change, and has a running gateway load it.
+pub async fn apply(dir: &Path, event: &str, change: String) -> Done {
+    let operator = Operator::connect(dir).await?;
+    operator.record(dir, event, change).await?;
+    match operator.reload().await? {
+        Reloaded::Yes { .. } | Reloaded::NotRunning => Ok(Exit::Good),
+        Reloaded::Refused(report) => {
+            let advice = "the change is saved, but it is NOT in force until that is fixed and `gatewright reload` succeeds";
+            Err(format!("{report}: {advice}").into())
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `pin`: shows what the upstreams have changed, and writes exactly what it showed to the lock file.
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::time::Duration;
+
+use super::change::{apply, save};
+use super::{Done, Exit, say, visible};
+use crate::audit::event;
+use crate::catalog::{Definition, Standing, Status};
+use crate::config::{LOCK_FILE, Lock};
+use crate::control::Operator;
+use crate::gateway::{Ask, Known, Loader, Survey};
+use crate::json::Json;
+use crate::upstream::{Environment, Health};
+
+const PATIENCE: Ask = Ask::Within(Duration::from_mins(1));
+
+pub async fn run(dir: &Path, yes: bool) -> Done {
+    let known = Known::read(&Operator::connect(dir).await?).await?;
+    let survey = Loader::new(dir.to_owned(), Environment::default()).survey(known, None, PATIENCE).await?;
+    let Survey { config, upstreams, mut known, problems } = survey;
+    eprint!("{}", problems.render());
+    // A server that does not answer now keeps the pins that it has.
+    let has_answered =
+        |key: &str| upstreams.servers.get(key).is_some_and(|server| matches!(server.health(), Health::Up));
+    known.current.retain(|key, _| has_answered(key));
+    known.follow_lock(&config);
+
+    let mut differences = Vec::new();
+    for (server, standings) in known.standings() {
+        for standing in &standings {
+            differences.extend(show(&format!("{server}.{}", standing.definition.name), standing)?);
+        }
+    }
+    let mut lock = Lock::default();
+    for (key, listed) in known.pins.iter().chain(&known.current) {
+        lock.0.insert(key.clone(), Json::parse(&listed.text)?);
+    }
+    let exit =
+        if upstreams.servers.keys().all(|key| has_answered(key)) { Exit::Good } else { Exit::Undecided };
+    if differences.is_empty() && config.lock.as_ref().is_some_and(|old| old.0.keys().eq(lock.0.keys())) {
+        say("No definition has changed.")?;
+        return Ok(exit);
+    }
+    if !differences.is_empty() && !yes && !is_accepted()? {
+        say("Nothing was accepted. `gatewright pin --yes` accepts these definitions.")?;
+        return Ok(Exit::Finding);
+    }
+    save(&dir.join(LOCK_FILE), &lock.to_text())?;
+    say(format_args!("Wrote {LOCK_FILE}."))?;
+    apply(
+        dir,
+        event::PINS_CHANGE,
+        format!("accepted {} definitions: {:.2000}", differences.len(), differences.join(", ")),
+    )
+    .await?;
+    Ok(exit)
+}
+
+/// Returns the tool's name if it differs from its pin.
+fn show(name: &str, standing: &Standing) -> std::io::Result<Option<String>> {
+    let text = |definition: &Definition| format!("{:#}\n", definition.substance());
+    let (what, old, new) = match &standing.status {
+        Status::Pinned => return Ok(None),
+        Status::Changed(pin) => ("has changed", text(pin), text(&standing.definition)),
+        Status::New => ("is new", String::new(), text(&standing.definition)),
+        Status::Withdrawn => ("is no longer listed", String::new(), String::new()),
+    };
+    say(format_args!("{} {what}", visible(name)))?;
+    let difference = similar::TextDiff::from_lines(&old, &new).unified_diff().to_string();
+    difference.lines().try_for_each(|line| say(format_args!("  {}", visible(line))))?;
+    Ok(Some(name.to_owned()))
+}
+
+fn is_accepted() -> std::io::Result<bool> {
+    let mut answer = String::new();
+    if std::io::stdin().is_terminal() {
+        eprint!("Accept these definitions? [y/N] ");
+        std::io::stdin().read_line(&mut answer)?;
+    }
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}

@@ -1,0 +1,44 @@
+//! `mcps/tools.lock.json`: the upstream tool definitions that have been accepted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::{Place, Placed, Problem, SourceFile, decode};
+use crate::json::{Json, Object};
+use crate::object;
+
+pub const LOCK_FILE: &str = "mcps/tools.lock.json";
+
+const VERSION: i64 = 1;
+
+/// For each server, an object whose `tools` are the definitions as the server wrote them.
+#[derive(Default)]
+pub struct Lock(pub BTreeMap<SmolStr, Json>);
+
+impl Lock {
+    pub fn parse(file: &Arc<SourceFile>) -> Result<Placed<Lock>, Problem> {
+        let (tree, place) = (decode::json_tree(file)?, Place::root(file));
+        let servers = tree.get("servers").and_then(Json::as_object).filter(|servers| {
+            let known_keys = tree.as_object().is_some_and(|all| all.iter().count() == 2);
+            let lists =
+                servers.iter().all(|(_, server)| server.get("tools").and_then(Json::as_array).is_some());
+            known_keys && lists && tree.get("version").and_then(Json::as_i64) == Some(VERSION)
+        });
+        let servers = servers.ok_or_else(|| {
+            let problem = place.error(format!("this is not a lock file of version {VERSION}"));
+            problem.help("restore it, or delete it and run `gatewright pin`")
+        })?;
+        Ok(Placed {
+            value: Lock(servers.iter().map(|(key, tools)| (key.clone(), tools.clone())).collect()),
+            place,
+        })
+    }
+
+    pub fn to_text(&self) -> String {
+        let servers =
+            self.0.iter().fold(Object::default(), |all, (key, tools)| all.with(key.clone(), tools.clone()));
+        object! {"version": VERSION, "servers": servers}.to_pretty() + "\n"
+    }
+}

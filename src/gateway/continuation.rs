@@ -1,0 +1,148 @@
+//! Lets a modern client take up a call again that stopped to ask it for input.
+//!
+//! The client holds a `requestState` that is good only for the same principal and the same request.
+//! The key and the held calls are in memory, so a restart makes the client begin the call anew.
+
+use std::time::{Duration, Instant};
+
+use aws_lc_rs::hmac;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use foldhash::HashMap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::Visit;
+use super::resolve::{Outbound, ToServer};
+use crate::digest::{random_hex, sha256_of_parts};
+use crate::json::{Json, Object, write_serialized};
+use crate::policy::{Cause, reason};
+use crate::upstream::{Ask, Running};
+
+/// A held call keeps a place at its server, so one principal must not be able to hold them all.
+const HELD_PER_PRINCIPAL: usize = 32;
+
+pub struct Continuations {
+    key: hmac::Key,
+    held: Mutex<HashMap<SmolStr, Vec<Held>>>,
+}
+
+/// An older server's call, kept open while its question is with a modern client.
+struct Held {
+    handle: SmolStr,
+    expires: Instant,
+    running: Running,
+    ask: Ask,
+}
+
+/// What a request says about an earlier round.
+#[derive(Default)]
+pub struct Resumption {
+    responses: Option<Json>,
+    state: Option<Json>,
+}
+
+/// The same, once its seal has been checked.
+pub struct Resumed {
+    pub responses: Option<Json>,
+    pub state: Option<State>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum State {
+    /// A modern server's own `requestState`.
+    Upstream(Json),
+    Held(SmolStr),
+}
+
+impl Resumption {
+    pub fn of(visit: &Visit, mut params: Object) -> Resumption {
+        let mut take =
+            |key| params.remove(key).filter(|value| visit.peer.revision.is_modern() && *value != Json::Null);
+        Resumption { responses: take("inputResponses"), state: take("requestState") }
+    }
+
+    pub fn apply(self, visit: &Visit, mut outbound: Outbound) -> Result<Outbound, Cause> {
+        if let (Outbound::Server(request), true) =
+            (&mut outbound, self.responses.is_some() || self.state.is_some())
+        {
+            let invalid = || {
+                Cause::new(
+                    reason::INVALID_STATE,
+                    Some("`requestState` is not from this request, or has expired"),
+                )
+            };
+            let unseal = |state: Json| visit.gateway.continuations.unseal(visit, request, state.as_str()?);
+            let state = self.state.map(|state| unseal(state).ok_or_else(invalid)).transpose()?;
+            request.resumed = Some(Box::new(Resumed { responses: self.responses, state }));
+        }
+        Ok(outbound)
+    }
+}
+
+impl Default for Continuations {
+    fn default() -> Continuations {
+        Continuations {
+            key: hmac::Key::new(hmac::HMAC_SHA256, random_hex::<32>().as_bytes()),
+            held: Mutex::default(),
+        }
+    }
+}
+
+impl Continuations {
+    pub fn seal(&self, visit: &Visit, request: &ToServer, state: &State, lifetime: Duration) -> String {
+        let mut body = Vec::new();
+        write_serialized(
+            &(Timestamp::now().as_second().saturating_add_unsigned(lifetime.as_secs() + 1), state),
+            &mut body,
+        );
+        format!(
+            "{}.{}",
+            BASE64.encode(&body),
+            BASE64.encode(hmac::sign(&self.key, bound(visit, request, &body).as_bytes()))
+        )
+    }
+
+    /// Returns the handle. At the limit, the principal's oldest held call is cancelled.
+    pub fn hold(&self, principal: &SmolStr, running: Running, ask: Ask, lifetime: Duration) -> SmolStr {
+        let handle = SmolStr::from(random_hex::<8>());
+        let mut all = self.held.lock();
+        let held = all.entry(principal.clone()).or_default();
+        held.drain(..(held.len() + 1).saturating_sub(HELD_PER_PRINCIPAL));
+        held.push(Held { handle: handle.clone(), expires: Instant::now() + lifetime, running, ask });
+        handle
+    }
+
+    pub fn take(&self, principal: &str, handle: &str) -> Option<(Running, Ask)> {
+        let held =
+            self.held.lock().get_mut(principal)?.extract_if(.., |held| held.handle == handle).next()?;
+        Some((held.running, held.ask))
+    }
+
+    pub fn tidy(&self) {
+        self.held.lock().retain(|_, held| {
+            held.retain(|held| held.expires > Instant::now());
+            !held.is_empty()
+        });
+    }
+
+    fn unseal(&self, visit: &Visit, request: &ToServer, sealed: &str) -> Option<State> {
+        let (body, tag) = sealed.split_once('.')?;
+        let body = BASE64.decode(body).ok()?;
+        hmac::verify(&self.key, bound(visit, request, &body).as_bytes(), &BASE64.decode(tag).ok()?).ok()?;
+        let (expires, state): (i64, State) = serde_json::from_slice(&body).ok()?;
+        (Timestamp::now().as_second() < expires).then_some(state)
+    }
+}
+
+fn bound(visit: &Visit, request: &ToServer, body: &[u8]) -> String {
+    let who = visit.caller.principal().id();
+    sha256_of_parts([
+        who.as_bytes(),
+        request.server.as_bytes(),
+        request.method.as_bytes(),
+        &request.params,
+        body,
+    ])
+}

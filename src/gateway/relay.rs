@@ -1,0 +1,242 @@
+//! Carries one call between a client and an MCP server, whichever revision each speaks.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::continuation::{Resumed, State};
+use super::dispatch::{Line, Trouble};
+use super::resolve::ToServer;
+use super::{Refusal, Visit};
+use crate::json::{Json, Object};
+use crate::mcp::bridge::{self, InputRequired};
+use crate::mcp::{self, Answer, InputKind, Members};
+use crate::object;
+use crate::upstream::{Ask, Call, Failure, Interim, McpServer, Running, Step};
+
+/// How often one request may have its client asked for input.
+const MAX_QUESTIONS: usize = 64;
+
+/// The key of an older server's question, when it is put to a modern client.
+const QUESTION: &str = "question";
+
+pub struct Relay<'a> {
+    pub visit: &'a Visit,
+    pub line: &'a Line,
+    pub server: &'a Arc<McpServer>,
+    pub request: ToServer,
+}
+
+enum Paused {
+    Answered(Answer),
+    /// By an older server, of a modern client.
+    Asked(Box<Ask>),
+}
+
+impl Relay<'_> {
+    pub async fn run(mut self) -> Result<Answer, Trouble> {
+        let mut running = match self.request.resumed.take().map(|resumed| *resumed) {
+            None => self.start(None, None),
+            Some(Resumed { responses, state: None }) => self.start(responses, None),
+            Some(Resumed { responses, state: Some(State::Upstream(state)) }) => {
+                self.start(responses, Some(state))
+            }
+            Some(Resumed { responses, state: Some(State::Held(handle)) }) => {
+                let held = self.visit.gateway.continuations.take(self.visit.caller.principal().id(), &handle);
+                let (running, ask) = held.ok_or_else(Refusal::state_used)?;
+                match responses
+                    .as_ref()
+                    .and_then(|all| all.get(QUESTION))
+                    .filter(|one| one.as_object().is_some())
+                {
+                    Some(response) => ask.respond(&Answer::result(response)),
+                    None => return Ok(self.hold(running, ask)),
+                }
+                running
+            }
+        };
+        for _ in 0..MAX_QUESTIONS {
+            let result = match self.follow(&mut running).await? {
+                Paused::Asked(ask) => return Ok(self.hold(running, *ask)),
+                Paused::Answered(Answer::Result(result)) => result,
+                Paused::Answered(error) => return Ok(error),
+            };
+            let Some(required) = bridge::input_required(&result).map_err(Failure::Malformed)? else {
+                return Ok(Answer::Result(result));
+            };
+            if self.visit.peer.revision.is_modern() {
+                return Box::pin(self.pass_on(required)).await;
+            }
+            running = self.start(Box::pin(self.gather(&required)).await?, required.state);
+        }
+        Err(Failure::Malformed("it keeps asking for input").into())
+    }
+
+    fn start(&self, responses: Option<Json>, state: Option<Json>) -> Running {
+        let ToServer { method, params, name, mirrored, .. } = &self.request;
+        let more = [("inputResponses", responses), ("requestState", state)].into_iter();
+        let more = more.fold(Object::default(), |more, (key, value)| {
+            value.into_iter().fold(more, |more, value| more.with(key, value))
+        });
+        let params = if more.is_empty() {
+            params.clone()
+        } else {
+            [params, &b","[..], &Json::from(more).to_members()].concat().into()
+        };
+        self.server.start(Call {
+            owner: Some(self.visit.caller.principal().id().clone()),
+            method,
+            params,
+            name: name.clone(),
+            mirrored: mirrored.clone(),
+            peer: self.visit.peer_towards(self.server),
+            wants_progress: self.line.progress_token.is_some(),
+            outbox: self.visit.session.as_ref().map(|session| session.live.outbox.clone()),
+        })
+    }
+
+    /// The server's time runs only while no question of its is with the client. Progress does not extend it.
+    async fn follow(&self, running: &mut Running) -> Result<Paused, Failure> {
+        let window = self.server.limits().timeout;
+        let mut deadline = Instant::now() + window;
+        let (mut questions, mut asked) = (FuturesUnordered::new(), 0);
+        loop {
+            let step = tokio::select! {
+                biased;
+                () = sleep_until(deadline), if questions.is_empty() => return Err(Failure::Timeout),
+                Some(()) = questions.next() => {
+                    deadline = Instant::now() + window;
+                    continue;
+                }
+                step = running.next() => step,
+            };
+            match step {
+                Step::Done(done) => return done.map(Paused::Answered),
+                Step::Interim(Interim::Notification { method, params }) => {
+                    _ = timeout_at(deadline, self.notify(&method, params)).await
+                }
+                Step::Interim(Interim::Ask(_)) if asked == MAX_QUESTIONS => {
+                    return Err(Failure::Malformed("it keeps asking for input"));
+                }
+                Step::Interim(Interim::Ask(ask)) => {
+                    asked += 1;
+                    match Box::pin(self.permit(ask.kind)).await {
+                        Err(refusal) => {
+                            ask.respond(&Answer::error(refusal.status.as_u16().into(), &refusal.message))
+                        }
+                        Ok(()) if self.visit.peer.revision.is_modern() => {
+                            return Ok(Paused::Asked(Box::new(ask)));
+                        }
+                        Ok(()) => questions.push(Box::pin(self.put_to_client(ask))),
+                    }
+                }
+            }
+        }
+    }
+
+    async fn notify(&self, method: &str, params: Members) {
+        let params = match (method, &self.line.progress_token) {
+            ("notifications/progress", Some(token)) => params.with("progressToken", token.clone()),
+            ("notifications/message", _) if self.visit.peer.wants_log(&params) => params,
+            ("notifications/elicitation/complete", _) if !self.visit.peer.revision.is_modern() => params,
+            _ => return,
+        };
+        self.line.send(mcp::notification(method, &params.to_bytes())).await;
+    }
+
+    /// From an older server to an older client.
+    async fn put_to_client(&self, ask: Ask) {
+        if let Some(answer) = self.ask_client(ask.kind, &ask.params).await {
+            ask.respond(&answer);
+        }
+    }
+
+    /// From an older server to a modern client.
+    fn hold(&self, running: Running, ask: Ask) -> Answer {
+        let (continuations, lifetime) =
+            (&self.visit.gateway.continuations, self.server.limits().input_timeout);
+        let question =
+            Members::default().with("method", ask.kind.method()).with_text("params", ask.params.clone());
+        let questions = Members::default().with_text(QUESTION, question.to_bytes());
+        let state =
+            State::Held(continuations.hold(self.visit.caller.principal().id(), running, ask, lifetime));
+        let result = Members::default()
+            .with("resultType", "input_required")
+            .with_text("inputRequests", questions.to_bytes());
+        Answer::Result(
+            result
+                .with("requestState", continuations.seal(self.visit, &self.request, &state, lifetime))
+                .to_bytes(),
+        )
+    }
+
+    /// From a modern server to a modern client.
+    async fn pass_on(&self, required: InputRequired) -> Result<Answer, Trouble> {
+        self.permit_all(&required).await?;
+        let lifetime = self.server.limits().input_timeout;
+        let seal = |state| {
+            self.visit.gateway.continuations.seal(
+                self.visit,
+                &self.request,
+                &State::Upstream(state),
+                lifetime,
+            )
+        };
+        let result = required
+            .state
+            .into_iter()
+            .fold(required.rest, |result, state| result.with("requestState", seal(state)));
+        Ok(Answer::Result(result.to_bytes()))
+    }
+
+    /// From a modern server to an older client.
+    async fn gather(&self, required: &InputRequired) -> Result<Option<Json>, Trouble> {
+        self.permit_all(required).await?;
+        let mut responses = Object::default();
+        for request in &required.requests {
+            let answer = self.ask_client(request.kind, &request.params.to_vec()).await;
+            let response = answer
+                .and_then(|answer| answer.parse_result())
+                .ok_or_else(|| Refusal::no_input(request.kind))?;
+            responses.insert(request.key.clone(), response);
+        }
+        Ok(Some(responses.into()).filter(|_| !required.requests.is_empty()))
+    }
+
+    async fn permit_all(&self, required: &InputRequired) -> Result<(), Refusal> {
+        for kind in InputKind::ALL {
+            if required.requests.iter().any(|request| request.kind == kind) {
+                self.permit(kind).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn permit(&self, kind: InputKind) -> Result<(), Refusal> {
+        self.visit.permit_question(kind, &self.request.server).await
+    }
+
+    /// `None` if the client cannot be asked, or does not answer in time.
+    async fn ask_client(&self, kind: InputKind, params: &[u8]) -> Option<Answer> {
+        let session = self
+            .visit
+            .session
+            .as_ref()
+            .filter(|_| self.line.streams() && self.visit.peer.inputs.has(kind))?;
+        let mut question = session.live.new_question();
+        let asking = async {
+            self.line.send(mcp::request(&question.id(), kind.method(), params)).await.then_some(())?;
+            session.ended.run_until_cancelled(question.answer()).await?
+        };
+        let asking = self.visit.gateway.stopping.run_until_cancelled(asking);
+        let answer =
+            tokio::time::timeout(self.server.limits().input_timeout, asking).await.ok().flatten().flatten();
+        if answer.is_none() {
+            let withdrawal = object! {"requestId": question.id().as_json().clone()};
+            self.line.try_send(mcp::notification("notifications/cancelled", &withdrawal.to_vec()));
+        }
+        answer
+    }
+}
