@@ -12,6 +12,8 @@ pub struct Case {
     pub scale: Scale,
     pub calls: usize,
     path: &'static str,
+    /// Where nginx sends the same messages.
+    upstream_path: &'static str,
     /// The message that the agent with this number sends.
     message: fn(usize) -> Value,
     expected: &'static str,
@@ -22,8 +24,9 @@ pub fn small() -> Case {
     Case {
         name: "small call, /v1/mcp",
         scale: Scale::Usual,
-        calls: 40_000,
+        calls: 30_000,
         path: "/v1/mcp",
+        upstream_path: "/mcp",
         message: |_| call("echo.tool0", small_arguments()),
         expected: MARKER,
         least_reply_bytes: 0,
@@ -35,6 +38,24 @@ pub fn all() -> Vec<Case> {
     vec![
         small(),
         Case { name: "small call, in a session", ..in_session() },
+        Case {
+            name: "small call, 2026-07-28",
+            upstream_path: "/mcp?modern",
+            message: |_| modern(call("modern.tool0", small_arguments())),
+            ..small()
+        },
+        Case {
+            name: "2026-07-28 client, older upstream",
+            message: |_| modern(call("echo.tool0", small_arguments())),
+            ..small()
+        },
+        Case {
+            name: "SSE reply",
+            upstream_path: "/mcp?sse",
+            message: |_| call("sse.tool0", small_arguments()),
+            ..small()
+        },
+        Case { name: "stdio upstream", message: |_| call("stdio.tool0", small_arguments()), ..small() },
         Case { name: "query", message: |_| call("find", small_arguments()), ..in_session() },
         Case { name: "automation", message: |_| call("raise", small_arguments()), ..in_session() },
         Case {
@@ -56,7 +77,22 @@ pub fn all() -> Vec<Case> {
             message: |agent| call(&format!("echo.tool{}", agent * 7 % 1_000), small_arguments()),
             ..small()
         },
+        Case {
+            name: "tools/list of 1,000 tools",
+            scale: Scale::Large,
+            calls: 4_000,
+            upstream_path: "/mcp?tools=1000",
+            message: |_| json!({"jsonrpc": "2.0", "id": 1, "method": "tools/list"}),
+            expected: "tool999",
+            ..small()
+        },
     ]
+}
+
+fn modern(mut message: Value) -> Value {
+    let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
+    message.get_mut("params").and_then(Value::as_object_mut).expect("params").insert("_meta".into(), meta);
+    message
 }
 
 fn call(tool: &str, arguments: Value) -> Value {
@@ -84,11 +120,23 @@ impl Case {
 
     /// The same messages, which nginx passes straight to the upstream.
     pub fn load_for_nginx(&self) -> Load {
-        let calls = (0..AGENTS).map(|agent| self.call(agent, "/mcp")).collect();
-        Load { calls, expected: MARKER, least_reply_bytes: self.least_reply_bytes }
+        let calls = (0..AGENTS).map(|agent| self.call(agent, self.upstream_path)).collect();
+        let expected = if self.expected == "no_binding" { MARKER } else { self.expected };
+        Load { calls, expected, least_reply_bytes: self.least_reply_bytes }
     }
 
     fn call(&self, agent: usize, path: &'static str) -> Call {
-        Call::new(path, &key_of(agent), (self.message)(agent).to_string())
+        let message = (self.message)(agent);
+        let mut call = Call::new(path, &key_of(agent), message.to_string());
+        if let Some(name) =
+            message.pointer("/params/_meta").and(message.pointer("/params/name")).and_then(Value::as_str)
+        {
+            for (header, value) in
+                [("mcp-protocol-version", "2026-07-28"), ("mcp-method", "tools/call"), ("mcp-name", name)]
+            {
+                call.headers.insert(header, value.parse().expect("a header value"));
+            }
+        }
+        call
     }
 }

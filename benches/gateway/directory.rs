@@ -25,7 +25,10 @@ pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale) {
     let credential = json!({"Authorization": "Bearer 4f9d2c7e8b1a4d6f9c3e5a7b2d8f1c4e"});
     let servers = json!({"mcpServers": {
         "echo": {"url": format!("http://{upstream}/mcp?tools={tools}"), "headers": credential, "capability": "echo.use"},
-        "closed": {"url": format!("http://{upstream}/mcp?tools=1")},
+        "closed": {"url": format!("http://{upstream}/mcp")},
+        "modern": {"url": format!("http://{upstream}/mcp?modern"), "headers": credential},
+        "sse": {"url": format!("http://{upstream}/mcp?sse"), "headers": credential},
+        "stdio": {"command": std::env::current_exe().expect("this program"), "args": ["--serve-stdio"], "shared": true},
     }});
     let schema = json!({"account": {"type": "number"}, "note": {"type": "string"}});
     let endpoint = json!({"key": "bench", "tools": [
@@ -68,8 +71,7 @@ fn roster() -> String {
             agent % 50
         )
     });
-    let grants =
-        "role = \"analyst\"\napps = { crm = 3 }\nbindings = [\"echo\"]\ncapabilities = [\"echo.use\"]\n";
+    let grants = "role = \"analyst\"\napps = { crm = 3 }\nbindings = ['echo', 'modern', 'sse', 'stdio']\ncapabilities = [\"echo.use\"]\n";
     let groups = (0..50).map(|team| format!("[groups.team{team}]\n{grants}"));
     let rest = "[roles.analyst]\nread = [\"invoice\"]\n[automations.raise]\napp = \"crm\"\nrole = 3\n";
     agents.chain(groups).collect::<String>() + rest

@@ -1,5 +1,6 @@
 //! The upstream: an MCP server and a backend that answer as fast as they can.
 
+use std::io::{BufRead, Write};
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 
@@ -17,6 +18,9 @@ const LARGE_REQUEST_BYTES: usize = 16 << 10;
 
 static SMALL: LazyLock<String> = LazyLock::new(|| result(MARKER));
 static LARGE: LazyLock<String> = LazyLock::new(|| result(&(prose(LARGE_RESULT_BYTES) + MARKER)));
+static MODERN: LazyLock<String> = LazyLock::new(|| SMALL.replacen('{', r#"{"resultType":"complete","#, 1));
+static TEN_TOOLS: LazyLock<String> = LazyLock::new(|| tools(10));
+static MANY_TOOLS: LazyLock<String> = LazyLock::new(|| tools(1_000));
 
 pub async fn start() -> SocketAddr {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
@@ -39,30 +43,68 @@ pub fn prose(bytes: usize) -> String {
     line.repeat(bytes / line.len() + 1)
 }
 
+/// The same server over standard input and output, for the gateway to start.
+pub fn serve_stdio() {
+    let mut input = std::io::BufReader::with_capacity(1 << 16, std::io::stdin());
+    let mut output = std::io::BufWriter::new(std::io::stdout().lock());
+    let mut line = Vec::new();
+    while input.read_until(b'\n', &mut line).expect("the gateway") > 0 {
+        output
+            .write_all(reply("", &line).map_or_else(String::new, |reply| reply + "\n").as_bytes())
+            .expect("the gateway");
+        line.clear();
+        if input.buffer().is_empty() {
+            output.flush().expect("the gateway");
+        }
+    }
+}
+
+/// The query string says how many `tools` there are, and whether the server is `modern` or replies with `sse`.
 async fn answer(request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes>>> {
+    let (head, body) = request.into_parts();
+    let options = head.uri.query().unwrap_or_default();
+    let (status, kind, body) = match reply(options, &body.collect().await?.to_bytes()) {
+        Some(reply) if options.contains("sse") => {
+            (200, "text/event-stream", format!("event: message\ndata: {reply}\n\n"))
+        }
+        Some(reply) => (200, "application/json", reply),
+        None => (if head.method == "POST" { 202 } else { 405 }, "text/plain", String::new()),
+    };
+    Ok(Response::builder().status(status).header("content-type", kind).body(body.into()).expect("a response"))
+}
+
+fn reply(options: &str, body: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
     struct Message<'a> {
         id: Option<u64>,
         method: Option<&'a str>,
     }
-    let (head, body) = request.into_parts();
-    let body = body.collect().await?.to_bytes();
-    let Ok(Message { id, method }) = serde_json::from_slice(&body) else {
-        return Ok(respond(405, String::new()));
+    let Message { id, method } = serde_json::from_slice(body).ok()?;
+    let Some(method) = method else {
+        return Some(json!({"results": [{"id": 1, "note": MARKER}], "total": 1}).to_string());
     };
-    let reply = |result: &str| {
-        respond(200, format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, id.unwrap_or(0)))
-    };
-    Ok(match method {
-        None => respond(200, json!({"results": [{"id": 1, "note": MARKER}], "total": 1}).to_string()),
-        Some("tools/call") => reply(if body.len() > LARGE_REQUEST_BYTES { &LARGE } else { &SMALL }),
-        Some("initialize") => reply(r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}"#),
-        Some("tools/list") => {
-            let count = head.uri.query().and_then(|query| query.strip_prefix("tools=")?.parse().ok());
-            reply(&json!({"tools": (0..count.unwrap_or(1)).map(tool).collect::<Value>()}).to_string())
+    let (id, is_modern) = (id?, options.contains("modern"));
+    let result: &str = match method {
+        "tools/call" if body.len() > LARGE_REQUEST_BYTES => &LARGE,
+        "tools/call" if is_modern => &MODERN,
+        "tools/call" => &SMALL,
+        "tools/list" if options.contains("tools=1000") => &MANY_TOOLS,
+        "tools/list" => &TEN_TOOLS,
+        "server/discover" if is_modern => {
+            r#"{"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}"#
         }
-        Some(_) => respond(if id.is_some() { 400 } else { 202 }, String::new()),
-    })
+        "initialize" => r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}}}"#,
+        _ => {
+            return Some(
+                json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}).to_string(),
+            );
+        }
+    };
+    Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#))
+}
+
+fn tools(count: usize) -> String {
+    json!({"tools": (0..count).map(tool).collect::<Value>()}).to_string()
 }
 
 fn tool(number: usize) -> Value {
@@ -73,12 +115,4 @@ fn tool(number: usize) -> Value {
 
 fn result(text: &str) -> String {
     json!({"content": [{"type": "text", "text": text}], "isError": false}).to_string()
-}
-
-fn respond(status: u16, body: String) -> Response<Full<Bytes>> {
-    Response::builder()
-        .status(status)
-        .header("content-type", "application/json")
-        .body(body.into())
-        .expect("a response")
 }

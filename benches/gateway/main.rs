@@ -28,6 +28,9 @@ async fn main() {
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let wanted = |name: &str| filters.is_empty() || filters.iter().any(|filter| name.contains(filter));
     process::pin_driver();
+    if std::env::args().any(|argument| argument == "--serve-stdio") {
+        return echo::serve_stdio();
+    }
     let upstream = echo::start().await;
     let nginx = Process::nginx(upstream).await;
 

@@ -83,6 +83,8 @@ impl InputKind {
 }
 
 impl Inputs {
+    pub const ALL: Inputs = Inputs((1 << FEATURES.len()) - 1);
+
     pub fn of(capabilities: &Json) -> Inputs {
         Inputs::from_features(|_, kind, feature| {
             let capability =

@@ -127,12 +127,11 @@ async fn policy_decides_whether_a_server_may_ask() {
                 (&json!("denied"), &json!(["no_sampling"]))
             );
         }
-        let told = format!(
-            "{:?}",
-            [upstream.received("initialize"), upstream.received("tools/call")]
-                .map(|all| all.last().map(|last| last["params"].to_string()))
-        );
-        assert!(told.contains("elicitation") && !told.contains(r#"sampling\":"#), "{told}");
+        let call = upstream.received("tools/call").pop().unwrap();
+        let in_call = call["params"]["_meta"].get("io.modelcontextprotocol/clientCapabilities").cloned();
+        let told =
+            in_call.or_else(|| Some(upstream.received("initialize").pop()?["params"]["capabilities"].take()));
+        assert_eq!(told, Some(json!({"elicitation": {}, "roots": {}})));
     }
 }
 

@@ -49,7 +49,9 @@ def gateway(folder, servers, files):
     """Yields the URL of a gateway with the standard policies, and a key that is bound to every server."""
 
     def run(*arguments):
-        return subprocess.run([GATEWRIGHT, *arguments], cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+        return subprocess.run(
+            [GATEWRIGHT, *arguments], cwd=folder, check=True, stdout=subprocess.PIPE, text=True
+        ).stdout
 
     run("init")
     for name, text in {"mcps/servers.json": json.dumps({"mcpServers": servers}), **files}.items():

@@ -25,7 +25,9 @@ async def relay(client_reader, client_writer, port, key):
     async def requests():
         while True:
             head = await client_reader.readuntil(b"\r\n\r\n")
-            lengths = [line[15:] for line in head.lower().split(b"\r\n") if line.startswith(b"content-length:")]
+            lengths = [
+                line[15:] for line in head.lower().split(b"\r\n") if line.startswith(b"content-length:")
+            ]
             server_writer.write(head[:-2] + f"Api-Key: {key}\r\n\r\n".encode())
             if b"transfer-encoding: chunked" in head.lower():
                 server_writer.write(await client_reader.readuntil(b"0\r\n\r\n"))
@@ -63,16 +65,26 @@ def url(tmp_path_factory):
     servers = {"fixture": {"url": f"http://127.0.0.1:{port}/mcp", "prefix": ""}}
     endpoint = json.dumps({"key": "all", "tools": [{"key": "fixture", "sourceType": "server"}]})
     with (
-        running([sys.executable, "-m", "mcp_everything_server", "--port", str(port)], folder, "Uvicorn running"),
+        running(
+            [sys.executable, "-m", "mcp_everything_server", "--port", str(port)], folder, "Uvicorn running"
+        ),
         # The suite opens a session for each scenario, and ends few of them.
-        gateway(folder, servers, {"mcps/all.json": endpoint, "gatewright.toml": "sessions.give_way_after = '0s'"}) as (url, key),
+        gateway(
+            folder, servers, {"mcps/all.json": endpoint, "gatewright.toml": "sessions.give_way_after = '0s'"}
+        ) as (url, key),
         with_key(url, key) as url,
     ):
         yield url
 
 
 def conform(url, *selection):
-    run = subprocess.run(["conformance", "server", "--url", url, *selection], capture_output=True, text=True, timeout=300)
+    run = subprocess.run(
+        ["conformance", "server", "--url", url, *selection],
+        check=False,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
     print(run.stdout[-8000:], run.stderr[-2000:])
     assert run.returncode == 0
 

@@ -44,16 +44,30 @@ async def test_python_client_is_confined(served, mode):
         return types.ListRootsResult(roots=[types.Root(uri="file:///")])
 
     async with connect(url, key, mode=mode, list_roots_callback=roots) as client:
-        assert await text_of(client, "files.read_text_file", {"path": f"{files}/public/notes.txt"}) == "open words"
-        escapes = ["secret.txt", "public/../secret.txt", "public/a/../../secret.txt", "public/..", "public-not/notes.txt"]
+        assert (
+            await text_of(client, "files.read_text_file", {"path": f"{files}/public/notes.txt"})
+            == "open words"
+        )
+        escapes = [
+            "secret.txt",
+            "public/../secret.txt",
+            "public/a/../../secret.txt",
+            "public/..",
+            "public-not/notes.txt",
+        ]
         calls = [("files.read_text_file", {"path": f"{files}/{path}"}) for path in escapes] + [
             ("files.read_text_file", {"path": "secret.txt"}),
             ("files.read_multiple_files", {"paths": [f"{files}/secret.txt"]}),
             ("files.read_multiple_files", {"paths": [f"{files}/secret.txt"], "path": f"{files}/public/a"}),
-            ("files.move_file", {"source": f"{files}/secret.txt", "destination": f"{files}/public/moved.txt"}),
+            (
+                "files.move_file",
+                {"source": f"{files}/secret.txt", "destination": f"{files}/public/moved.txt"},
+            ),
         ]
         for tool, arguments in calls:
-            assert re.search("Policy does not allow|Invalid arguments", await text_of(client, tool, arguments))
+            assert re.search(
+                "Policy does not allow|Invalid arguments", await text_of(client, tool, arguments)
+            )
 
 
 @pytest.mark.anyio
@@ -66,16 +80,24 @@ async def test_python_client_uses_everything(served, mode):
         steps.append(done)
 
     async def sample(*_):
-        return types.CreateMessageResult(role="assistant", model="m", content=types.TextContent(text="sampled words"))
+        return types.CreateMessageResult(
+            role="assistant", model="m", content=types.TextContent(text="sampled words")
+        )
 
     async with connect(url, key, mode=mode, sampling_callback=sample) as client:
         assert client.protocol_version == ("2026-07-28" if mode == "auto" else "2025-11-25")
         assert "5" in await text_of(client, "everything.get-sum", {"a": 2, "b": 3})
         environment = await text_of(client, "everything.get-env", {})
         assert "GREETING" in environment and "GATEWRIGHT" not in environment
-        await client.call_tool("everything.trigger-long-running-operation", {"duration": 0.2, "steps": 2}, progress_callback=progress)
+        await client.call_tool(
+            "everything.trigger-long-running-operation",
+            {"duration": 0.2, "steps": 2},
+            progress_callback=progress,
+        )
         assert steps == [1, 2]
-        assert "sampled words" in await text_of(client, "everything.trigger-sampling-request", {"prompt": "p"})
+        assert "sampled words" in await text_of(
+            client, "everything.trigger-sampling-request", {"prompt": "p"}
+        )
         prompt = (await client.list_prompts()).prompts[0]
         assert prompt.name.startswith("everything.") and (await client.get_prompt(prompt.name)).messages
         resource = (await client.list_resources()).resources[0]

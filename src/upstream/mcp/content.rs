@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::{Call, Common, Health, McpServer};
 use crate::digest::sha256;
 use crate::json::{Json, Object};
-use crate::mcp::{Answer, LISTS, code};
+use crate::mcp::{Answer, InputKind, Inputs, LISTS, code};
 use crate::object;
 use crate::upstream::Failure;
 
@@ -61,6 +61,12 @@ impl Content {
 }
 
 impl Common {
+    /// Some servers list a tool only to a client that could give the input which it needs. A local
+    /// program is not offered roots, which it might take in place of the folders in its arguments.
+    pub(super) fn own_inputs(&self) -> Inputs {
+        Inputs::ALL.only(|kind| kind != InputKind::Roots || self.entry.command.is_none())
+    }
+
     /// What a server says on one principal's link makes the gateway look again, but is not passed on to others.
     pub(super) fn announce(&self, list: &str, is_public: bool) {
         let mut announced = self.announced.lock();
@@ -164,6 +170,7 @@ impl McpServer {
         let mut cursors = HashSet::new();
         let mut bytes = 0;
         let mut call = Call::own(method, "");
+        call.peer.inputs = self.common.own_inputs();
         loop {
             let page = match self.ask(&call).await? {
                 Answer::Result(page) => page,

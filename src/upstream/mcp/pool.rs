@@ -55,7 +55,8 @@ impl Pool {
         let is_process = matches!(common.reach.as_ref().map_err(Failure::clone)?, Reach::Program(_));
         // A server that speaks both eras may ask for input only in the older way, which an older client can follow.
         let prefers_handshake = !call.peer.revision.is_modern() && !call.peer.inputs.is_empty();
-        let key = match common.entry.shared || (self.stateless.load(Relaxed) && !prefers_handshake) {
+        let is_everyones = common.entry.shared || (self.stateless.load(Relaxed) && !prefers_handshake);
+        let key = match is_everyones || call.owner.is_none() {
             true => Key::default(),
             false => Key { owner: call.owner.clone(), inputs: call.peer.inputs, prefers_handshake },
         };
@@ -87,9 +88,9 @@ impl Pool {
             common.changed.notify_one();
         }
         let handshake_first = key.prefers_handshake || self.older_only.load(Relaxed);
+        let inputs = if key.owner.is_some() { key.inputs } else { common.own_inputs() };
         let opened =
-            handshake::open(common, Wish { owner: key.owner.clone(), inputs: key.inputs, handshake_first })
-                .await;
+            handshake::open(common, Wish { owner: key.owner.clone(), inputs, handshake_first }).await;
         state.last_failure = opened.as_ref().err().cloned();
         let link = Arc::new(opened.map_err(Failure::before_sending)?);
         if !key.prefers_handshake {
