@@ -86,8 +86,12 @@ permit (principal, action == Action::"open_session", resource);
 forbid (principal, action == Action::"open_session", resource)
 when { context.open_sessions >= 10 };
 
-// Members of the group `admins` administer the gateway.
+// Members of the group `admins` may read and change things through the admin API.
 @id("administrators")
 @reason("not_an_administrator")
-permit (principal, action == Action::"administer", resource)
+permit (principal, action in [Action::"administer", Action::"inspect"], resource)
 when { principal in Group::"admins" };
+
+// Members of the group `auditors` may only read there.
+@id("auditors")
+permit (principal in Group::"auditors", action == Action::"inspect", resource);

@@ -22,11 +22,15 @@ pub fn sha256_of_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> String 
     hex::encode(finish(context.finish()))
 }
 
-/// `N` bytes from the operating system's generator.
-#[expect(clippy::expect_used, reason = "without randomness no key or session id would be safe")]
 pub fn random_hex<const N: usize>() -> String {
-    let bytes = aws_lc_rs::rand::generate::<[u8; N]>(&aws_lc_rs::rand::SystemRandom::new());
-    hex::encode(bytes.expect("the system's random generator failed").expose())
+    hex::encode(random_bytes::<N>())
+}
+
+#[expect(clippy::expect_used, reason = "without randomness no key or session id would be safe")]
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the system's random generator failed");
+    bytes
 }
 
 fn finish(digest: aws_lc_rs::digest::Digest) -> Digest {

@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` describes the folders. [`gateway`] tells the story of a request.
 
+pub mod admin;
 pub mod audit;
 pub mod catalog;
 pub mod cli;
@@ -16,5 +17,6 @@ pub mod json;
 pub mod mcp;
 pub mod meter;
 pub mod policy;
+mod seal;
 pub mod store;
 pub mod upstream;

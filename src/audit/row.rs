@@ -28,6 +28,9 @@ pub mod event {
     pub const CLIENT_INPUT: &str = "client_input";
     pub const TOOL_HELD: &str = "tool_held";
     pub const PINS_CHANGE: &str = "pins_change";
+    pub const LOGIN: &str = "login";
+    pub const ADMIN_REQUEST: &str = "admin_request";
+    pub const SECRETS_CHANGED: &str = "secrets_changed";
     pub const KEY_CHANGE: &str = "key_change";
     pub const UPSTREAM_CHANGED: &str = "upstream_changed";
 }
@@ -57,6 +60,8 @@ pub struct Actor {
     pub agent_id: SmolStr,
     pub org_id: Option<SmolStr>,
     pub principal_type: SmolStr,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_behalf_of: Option<SmolStr>,
 }
 
 /// No field may hold an argument's value or a secret.
@@ -96,6 +101,8 @@ pub struct Details {
     /// How many over-rate denials share this row.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<std::net::IpAddr>,
     /// What an operator or an upstream changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub change: Option<String>,
@@ -107,7 +114,12 @@ impl Entry {
         Entry {
             event_type: event_type.into(),
             result: Outcome::Ok,
-            actor: Actor { agent_id: "local".into(), org_id: None, principal_type: "operator".into() },
+            actor: Actor {
+                agent_id: "local".into(),
+                org_id: None,
+                principal_type: "operator".into(),
+                on_behalf_of: None,
+            },
             config: config.into(),
             details: Details { change, ..Details::default() },
         }

@@ -59,8 +59,10 @@ pub(super) fn offers(
             );
         }
         report_schema(&id, definition, &server.place, problems);
+        let keeps_name = server.is_mastio_resource && server.prefix.is_none() && definition.name == *key;
+        let name = if keeps_name { key.clone() } else { format_smolstr!("{prefix}{}", definition.name) };
         if definition.arguments().mirrored.is_ok() {
-            offers.push(Arc::new(offer(format_smolstr!("{prefix}{}", definition.name), tool, definition)));
+            offers.push(Arc::new(offer(name, tool, definition)));
         }
     }
     offers

@@ -22,6 +22,9 @@ const ROSTER: &str = r#"# Who exists and what they hold. `gatewright key new ID`
 #
 # [roles.analyst]
 # read = ["account"]            # likewise create, write and delete
+
+[groups.admins]                 # may use the admin API
+[groups.auditors]               # may only read there
 "#;
 
 #[derive(clap::Args)]

@@ -1,189 +1,158 @@
-//! `key`: edits the roster in place, keeping its comments, and has a running gateway load it.
+//! `key`: the API keys and certificates in the roster.
 
 use std::path::Path;
+use std::time::Duration;
 
-use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
+use jiff::Timestamp;
+use smol_str::SmolStr;
+use toml_edit::{InlineTable, Value};
 
-use super::change::{apply, save};
+use super::change::apply;
+use super::roster_file::{Grantee, RosterFile};
 use super::{Done, Error, Exit, Format, say};
 use crate::audit::event;
-use crate::config::{Config, KeyDigest, Problems, ROSTER_FILE, Roster, SourceFile, decode_toml};
-use crate::digest::sha256;
-use crate::gateway::LoadError;
+use crate::config::{ApiKey, CertificateId, KeyDigest, Roster};
 use crate::identity::new_api_key;
 
 /// `sha256:` and twelve digits: enough to tell keys apart.
-const SHORT_DIGEST: usize = 19;
+pub const SHORT_DIGEST: usize = 19;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print a new key, once. The roster keeps only its digest, and gains the agent if it is new
-    New(New),
-    /// List the keys' digests and their holders
+    New {
+        #[command(flatten)]
+        grantee: Grantee,
+        /// How long it lasts, such as 90d
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        expires: Option<Duration>,
+        /// Rotate: the id's other keys last only this much longer
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        overlap: Option<Duration>,
+    },
+    /// List the digests of the roster's keys and certificates, and their holders
     List {
         #[arg(long, default_value = "text")]
         format: Format,
     },
-    /// Revoke one key, or all keys of an agent or user
+    /// Revoke one key or certificate, or all of an agent's or user's
     Revoke {
         /// An id, a digest from `key list`, or the key itself
         which: String,
     },
 }
 
-#[derive(clap::Args)]
-pub struct New {
-    /// The agent or user, such as acme::bot
-    id: String,
-    /// If the id is new, make it a user and not an agent
-    #[arg(long)]
-    user: bool,
-    /// Also bind it to this server
-    #[arg(long, value_name = "SERVER")]
-    bind: Vec<String>,
-    /// Also give it this capability
-    #[arg(long)]
-    capability: Vec<String>,
-    /// Also put it in this group
-    #[arg(long)]
-    group: Vec<String>,
-}
-
-struct Key {
-    table: &'static str,
-    holder: String,
-    digest: String,
+struct Held {
+    holder: SmolStr,
+    /// The roster's list, and the place in it.
+    list: &'static str,
+    position: usize,
+    name: String,
+    expires: Option<Timestamp>,
 }
 
 pub async fn run(dir: &Path, command: Command) -> Done {
-    // Two commands at once would each save the roster without the other's change.
-    let folder = std::fs::File::open(dir.join("policies"))
-        .map_err(|_| "there is no policies/ here; run `gatewright init`")?;
-    folder.lock()?;
-    let (mut document, roster) = read_roster(dir)?;
-    let holders = [("agents", &roster.agents), ("users", &roster.users)].into_iter();
-    let keys = holders.flat_map(|(table, holders)| {
-        holders.iter().flat_map(move |(id, holder)| {
-            holder.keys.iter().map(move |digest| Key {
-                table,
-                holder: id.to_string(),
-                digest: digest.to_string(),
-            })
-        })
-    });
+    let mut file = RosterFile::open(dir)?;
     match command {
-        Command::List { format } => list(keys, format),
-        Command::New(new) => {
-            let is_user =
-                roster.users.contains_key(&*new.id) || (new.user && !roster.agents.contains_key(&*new.id));
+        Command::List { format } => list(&held_in(&file.roster), format),
+        Command::New { grantee, expires, overlap } => {
+            let from_now =
+                |time: Option<Duration>| time.map(|time| Timestamp::now().checked_add(time)).transpose();
+            let others =
+                file.roster.holder(&grantee.id).map(|(_, holder)| holder.keys.clone()).unwrap_or_default();
+            for (last, (position, other)) in
+                std::iter::repeat(from_now(overlap)?).map_while(|last| last).zip(others.iter().enumerate())
+            {
+                let expires = Some(other.expires.map_or(last, |expires| expires.min(last)));
+                file.list(&grantee.id, false, "keys")?
+                    .replace(position, written(ApiKey { expires, ..*other })?);
+            }
             let (key, digest) = new_api_key();
-            let holder = holder_in(&mut document, if is_user { "users" } else { "agents" }, &new.id)?;
-            let grants = [("bindings", &new.bind), ("capabilities", &new.capability), ("groups", &new.group)];
-            append(holder, "keys", &[digest.to_string()]);
-            grants.iter().for_each(|(name, values)| append(holder, name, values));
-            let edited = SourceFile::new(ROSTER_FILE, &document.to_string());
-            Config::load_edited(dir, Some(edited)).map_err(LoadError::Invalid)?;
-            save(&dir.join(ROSTER_FILE), &document.to_string())?;
+            file.grant(&grantee, "keys", written(ApiKey { digest, expires: from_now(expires)? })?).await?;
+            file.save()?;
             say(key)?;
-            eprintln!("That is the key of {}. It is not stored, so keep it now.", new.id);
-            apply(
-                dir,
-                event::KEY_CHANGE,
-                format!("gave {} the key {:.SHORT_DIGEST$}", new.id, digest.to_string()),
-            )
-            .await
+            eprintln!("That is the key of {}. It is not stored, so keep it now.", grantee.id);
+            apply(dir, event::KEY_CHANGE, format!("gave {} the key {digest:.SHORT_DIGEST$}", grantee.id))
+                .await
         }
         Command::Revoke { which } => {
-            let revoked = select(keys.collect(), which.trim())?;
-            for key in &revoked {
-                let digests = holder_in(&mut document, key.table, &key.holder)?
-                    .get_mut("keys")
-                    .and_then(Item::as_array_mut);
-                let is_revoked = |digest: &str| digest.eq_ignore_ascii_case(&key.digest);
-                digests
-                    .into_iter()
-                    .for_each(|all| all.retain(|digest| !digest.as_str().is_some_and(is_revoked)));
+            let revoked = select(held_in(&file.roster), which.trim())?;
+            for held in revoked.iter().rev() {
+                file.list(&held.holder, false, held.list)?.remove(held.position);
             }
-            save(&dir.join(ROSTER_FILE), &document.to_string())?;
-            let revoked: Vec<_> = revoked
-                .iter()
-                .map(|key| format!("{:.SHORT_DIGEST$} of {}", key.digest, key.holder))
-                .collect();
-            let exit = apply(dir, event::KEY_CHANGE, format!("revoked {}", revoked.join(", "))).await?;
-            say(format_args!("Revoked {}.", revoked.join(", ")))?;
+            file.save()?;
+            let revoked = Vec::from_iter(
+                revoked.iter().map(|held| format!("{} of {}", held.short_name(), held.holder)),
+            )
+            .join(", ");
+            let exit = apply(dir, event::KEY_CHANGE, format!("revoked {revoked}")).await?;
+            say(format_args!("Revoked {revoked}."))?;
             Ok(exit)
         }
     }
 }
 
-fn read_roster(dir: &Path) -> Result<(DocumentMut, Roster), Error> {
-    let mut problems = Problems::default();
-    let file = problems.take(SourceFile::read(dir, ROSTER_FILE));
-    let file = file.map(|file| file.unwrap_or_else(|| SourceFile::new(ROSTER_FILE, "")));
-    match file.and_then(|file| Some((problems.take(decode_toml(&file))?.value, file))) {
-        Some((roster, file)) => Ok((file.text.parse()?, roster)),
-        None => Err(LoadError::Invalid(problems).into()),
-    }
+fn written(key: ApiKey) -> Result<Value, Error> {
+    let Some(expires) = key.expires else { return Ok(key.digest.to_string().into()) };
+    let expires: toml_edit::Datetime = format!("{expires:.0}").parse()?;
+    Ok(InlineTable::from_iter([("digest", Value::from(key.digest.to_string())), ("expires", expires.into())])
+        .into())
 }
 
-fn list(keys: impl Iterator<Item = Key>, format: Format) -> Done {
-    match format {
-        Format::Json => say(keys
-            .map(|key| serde_json::json!({"id": key.holder, "key": key.digest}))
-            .collect::<serde_json::Value>())?,
-        Format::Text => keys
-            .into_iter()
-            .try_for_each(|key| say(format_args!("{:.SHORT_DIGEST$}  {}", key.digest, key.holder)))?,
+fn held_in(roster: &Roster) -> Vec<Held> {
+    let mut all = Vec::new();
+    for (id, _, holder) in roster.principals() {
+        let held = |list, position, name, expires| Held { holder: id.clone(), list, position, name, expires };
+        all.extend(
+            holder
+                .keys
+                .iter()
+                .enumerate()
+                .map(|(position, key)| held("keys", position, key.digest.to_string(), key.expires)),
+        );
+        all.extend(holder.certificates.iter().enumerate().map(|(position, certificate)| match certificate {
+            CertificateId::Digest(digest) => held("certificates", position, digest.to_string(), None),
+            CertificateId::Name(name) => held("certificates", position, name.to_string(), None),
+        }));
+    }
+    all
+}
+
+fn list(all: &[Held], format: Format) -> Done {
+    if format == Format::Json {
+        let described = all.iter().map(|held| serde_json::json!({"id": held.holder, "key": held.name, "list": held.list, "expires": held.expires}));
+        say(serde_json::Value::from_iter(described))?;
+        return Ok(Exit::Good);
+    }
+    for held in all {
+        let note = held.expires.map(|expires| format!("  expires {expires:.0}")).unwrap_or_default();
+        say(format_args!(
+            "{}  {}{note}{}",
+            held.short_name(),
+            held.holder,
+            if held.list == "keys" { "" } else { "  certificate" }
+        ))?;
     }
     Ok(Exit::Good)
 }
 
-fn select(keys: Vec<Key>, which: &str) -> Result<Vec<Key>, Error> {
-    let (of_holder, others): (Vec<Key>, Vec<Key>) = keys.into_iter().partition(|key| key.holder == which);
-    if !of_holder.is_empty() {
-        return Ok(of_holder);
-    }
+fn select(all: Vec<Held>, which: &str) -> Result<Vec<Held>, Error> {
     let start = format!("sha256:{}", which.trim_start_matches("sha256:").to_lowercase());
-    let as_key = KeyDigest(sha256(which.as_bytes())).to_string();
-    let matches =
-        |key: &Key| key.digest == as_key || (start.len() >= SHORT_DIGEST && key.digest.starts_with(&start));
-    let matching: Vec<Key> = others.into_iter().filter(matches).collect();
+    let as_key = KeyDigest::of(which.as_bytes()).to_string();
+    let matches = |held: &Held| {
+        [which, &as_key].contains(&&*held.name)
+            || held.holder == which
+            || (start.len() >= SHORT_DIGEST && held.name.starts_with(&start))
+    };
+    let matching: Vec<Held> = all.into_iter().filter(matches).collect();
     match matching.len() {
-        0 => Err("no key matches; give an id or a digest from `gatewright key list`".into()),
+        0 => Err("nothing in the roster matches; give an id or a digest from `gatewright key list`".into()),
         _ => Ok(matching),
     }
 }
 
-fn holder_in<'a>(
-    document: &'a mut DocumentMut,
-    table: &str,
-    id: &str,
-) -> Result<&'a mut dyn TableLike, Error> {
-    if id.trim().is_empty() {
-        return Err("the id is empty".into());
-    }
-    let mut heading = Table::new();
-    heading.set_implicit(true);
-    let mut holder = Table::new();
-    // In a file of comments only, they would otherwise end up below the new table.
-    if document.is_empty() {
-        holder.decor_mut().set_prefix(format!("{}\n", document.trailing().as_str().unwrap_or_default()));
-        document.set_trailing("");
-    }
-    let holders = document.entry(table).or_insert(heading.into());
-    let holder =
-        if holders.is_inline_table() { holder.into_inline_table().into() } else { Item::from(holder) };
-    let holder = holders
-        .as_table_like_mut()
-        .and_then(|holders| holders.entry(id).or_insert(holder).as_table_like_mut());
-    Ok(holder.ok_or("the roster has a shape that cannot be edited")?)
-}
-
-fn append(holder: &mut dyn TableLike, name: &str, values: &[String]) {
-    for value in values {
-        let list = holder.entry(name).or_insert(Array::new().into()).as_array_mut();
-        list.filter(|list| list.iter().all(|held| held.as_str() != Some(value)))
-            .into_iter()
-            .for_each(|list| list.push(value));
+impl Held {
+    fn short_name(&self) -> &str {
+        self.name.get(..SHORT_DIGEST).filter(|_| self.name.starts_with("sha256:")).unwrap_or(&self.name)
     }
 }

@@ -4,9 +4,11 @@ mod audit;
 mod change;
 mod check;
 mod demo;
+mod enroll;
 mod init;
 mod key;
 mod pin;
+mod roster_file;
 mod serve;
 mod watch;
 
@@ -57,6 +59,8 @@ enum Command {
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Key(key::Command),
+    /// Give an agent a certificate, for Mastio's login or for TLS
+    Enroll(enroll::Options),
     /// Read and verify the audit
     #[command(subcommand)]
     Audit(audit::Command),
@@ -106,6 +110,7 @@ async fn run(Cli { dir, command }: Cli) -> Done {
         Command::Schema => check::schema(&dir).await,
         Command::Pin { yes } => pin::run(&dir, yes).await,
         Command::Key(command) => key::run(&dir, command).await,
+        Command::Enroll(options) => enroll::run(&dir, options).await,
         Command::Audit(command) => audit::run(&dir, command).await,
     }
 }

@@ -14,12 +14,12 @@ use crate::gateway::{Ask, Known, Loader, Survey};
 use crate::json::Json;
 use crate::upstream::{Environment, Health};
 
-const PATIENCE: Ask = Ask::Within(Duration::from_mins(1));
+const PATIENCE: Ask = Ask::Everyone(Duration::from_mins(1));
 
 pub async fn run(dir: &Path, yes: bool) -> Done {
     let known = Known::read(&Operator::connect(dir).await?).await?;
     let survey = Loader::new(dir.to_owned(), Environment::default()).survey(known, None, PATIENCE).await?;
-    let Survey { config, upstreams, mut known, problems } = survey;
+    let Survey { config, upstreams, mut known, problems, .. } = survey;
     eprint!("{}", problems.render());
     // A server that does not answer now keeps the pins that it has.
     let has_answered =

@@ -47,12 +47,11 @@ pub async fn start(loader: Loader, options: Options) -> Result<Running, Error> {
         [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
     let dir = loader.dir().to_owned();
     // Before anything is created, so that a mistyped directory stays as it was.
-    let settings = Config::load(&dir).map_err(LoadError::Invalid)?.0.settings.http;
-    let address = options.listen.unwrap_or(settings.listen);
-    if !address.ip().is_loopback() && !settings.behind_tls_proxy {
-        let fix =
-            "put a TLS proxy in front, and set `behind_tls_proxy = true` under [http] in gatewright.toml";
-        return Err(format!("on {address}, API keys would cross the network in the clear; {fix}").into());
+    let settings = Config::load(&dir).map_err(LoadError::Invalid)?.0.settings.value;
+    let address = options.listen.unwrap_or(settings.http.listen);
+    if !address.ip().is_loopback() && !settings.http.behind_tls_proxy && settings.tls.is_none() {
+        let fix = "in gatewright.toml, add a [tls] section, or set `http.behind_tls_proxy = true` if a proxy does TLS";
+        return Err(format!("on {address}, credentials would cross the network in the clear; {fix}").into());
     }
     raise_descriptor_limit();
     let store = open_store(&dir).await?;
@@ -67,7 +66,7 @@ pub async fn start(loader: Loader, options: Options) -> Result<Running, Error> {
         watch::start(Arc::clone(&gateway), &dir)?;
     }
     let server = tokio::spawn(http::serve(Arc::clone(&gateway), listener));
-    tracing::info!("listening on http://{address}");
+    tracing::info!("listening on {}://{address}", if settings.tls.is_some() { "https" } else { "http" });
     Ok(Running { gateway, address, server, signals })
 }
 

@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use crate::json::Json;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EndpointFile {
     pub key: SmolStr,
@@ -28,7 +28,7 @@ pub enum Listing {
     Callable,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with `key` and `sourceType`")]
 pub struct ToolEntry {
     pub key: SmolStr,
@@ -52,10 +52,10 @@ pub enum SourceType {
 }
 
 /// Arguments by name, in their written order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct InlineSchema(pub Vec<(SmolStr, InlineArgument)>);
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an argument such as {"type": "string", "optional": true}"#)]
 pub struct InlineArgument {
     #[serde(rename = "type")]

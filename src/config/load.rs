@@ -10,8 +10,7 @@ use smol_str::SmolStr;
 use super::decode::{self, Format};
 use super::servers::{self, ServersFile};
 use super::{
-    Config, Definitions, LOCK_FILE, Lock, Place, Placed, Problem, Problems, ROSTER_FILE, Severity,
-    SourceFile, roster,
+    Config, Definitions, LOCK_FILE, Lock, Place, Placed, Problem, Problems, ROSTER_FILE, Severity, SourceFile,
 };
 use crate::digest::sha256_of_parts;
 
@@ -19,7 +18,7 @@ const SETTINGS_FILE: &str = "gatewright.toml";
 const SERVERS_FILE: &str = "servers.json";
 
 /// The first part of the action names that do not belong to a server.
-const RESERVED_SERVER_KEYS: [&str; 3] = ["query", "automation", "gateway"];
+pub const RESERVED_SERVER_KEYS: [&str; 3] = ["query", "automation", "gateway"];
 
 struct Loader<'a> {
     dir: &'a Path,
@@ -42,7 +41,7 @@ impl Config {
             loader.problems.push(problem.help("run `gatewright init` there, or name another with --dir"));
         }
         let mut config = Config {
-            settings: loader.toml(SETTINGS_FILE).value,
+            settings: loader.toml(SETTINGS_FILE),
             roster: loader.toml(ROSTER_FILE),
             policies: loader.files("policies", ".cedar"),
             endpoints: Definitions::new(),
@@ -62,9 +61,7 @@ impl Config {
         config.digest =
             sha256_of_parts(loader.read.iter().flat_map(|file| [file.name.as_bytes(), file.text.as_bytes()]));
 
-        let mut problems = loader.problems.stop_on_error()?;
-        roster::check(&config.roster, &config.servers.keys().map(SmolStr::as_str).collect(), &mut problems);
-        Ok((config, problems.stop_on_error()?))
+        Ok((config, loader.problems.stop_on_error()?))
     }
 }
 

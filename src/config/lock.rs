@@ -14,7 +14,7 @@ pub const LOCK_FILE: &str = "mcps/tools.lock.json";
 const VERSION: i64 = 1;
 
 /// For each server, an object whose `tools` are the definitions as the server wrote them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lock(pub BTreeMap<SmolStr, Json>);
 
 impl Lock {

@@ -1,9 +1,12 @@
 //! A gateway directory as typed values, with diagnostics that point at the line.
 
+mod access;
+mod credentials;
 mod decode;
 mod endpoint;
 mod load;
 mod lock;
+mod managed;
 mod problem;
 mod roster;
 mod servers;
@@ -16,12 +19,19 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+pub use access::{
+    AdminSettings, ClaimPath, ClientCertificates, IssuerSettings, PrincipalType, TlsSettings, VaultSettings,
+    is_safe_url,
+};
+pub use credentials::{ApiKey, CertificateId, KeyDigest};
 pub use decode::toml as decode_toml;
 pub use endpoint::{EndpointFile, InlineSchema, Listing, SourceType, ToolEntry};
+pub use load::RESERVED_SERVER_KEYS;
 pub use lock::{LOCK_FILE, Lock};
+pub use managed::{Agent, AuthType, Binding, Grants, Key, Managed, Resource};
 pub use problem::{Problem, Problems, Severity, nearest};
-pub use roster::{AgentType, Holder, KeyDigest, Permission, Privileges, ROSTER_FILE, Roster};
-pub use servers::{ServerEntry, Transport};
+pub use roster::{Holder, Permission, Privileges, ROSTER_FILE, Roster};
+pub use servers::{ClientAuth, OAuthSettings, ServerEntry, Transport};
 pub use settings::{HttpSettings, SessionSettings, Settings, UpstreamSettings};
 pub use source::{Place, Placed, SourceFile};
 pub use stack9::{
@@ -36,8 +46,9 @@ pub const STATE_FOLDER: &str = ".gatewright";
 pub type Definitions<T> = BTreeMap<SmolStr, Placed<T>>;
 
 /// The instance's own files and those of its modules, as one.
+#[derive(Clone)]
 pub struct Config {
-    pub settings: Settings,
+    pub settings: Placed<Settings>,
     pub roster: Placed<Roster>,
     pub policies: Vec<Arc<SourceFile>>,
     pub endpoints: Definitions<EndpointFile>,

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
+use utoipa::ToSchema;
 
-use super::{Place, Placed, Problems};
-use crate::digest::Digest;
+use super::{ApiKey, CertificateId, Place, Placed, PrincipalType, Problems};
 
 pub const ROSTER_FILE: &str = "policies/roster.toml";
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Roster {
     pub agents: BTreeMap<SmolStr, Holder>,
@@ -21,11 +21,14 @@ pub struct Roster {
 }
 
 /// An agent, a user or a group.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table of grants")]
 pub struct Holder {
-    pub keys: Vec<KeyDigest>,
-    pub principal_type: Option<AgentType>,
+    pub keys: Vec<ApiKey>,
+    pub certificates: Vec<CertificateId>,
+    /// No credential of its is accepted, an issuer's token included.
+    pub disabled: bool,
+    pub principal_type: Option<PrincipalType>,
     pub groups: Vec<SmolStr>,
     pub role: Option<SmolStr>,
     pub apps: BTreeMap<SmolStr, AppRole>,
@@ -33,38 +36,33 @@ pub struct Holder {
     pub capabilities: Vec<SmolStr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum AgentType {
-    Agent,
-    Workload,
-}
-
 /// Entities by operation: what a security role holds, or what a query needs.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table with `read`, `create`, `write` or `delete`")]
 pub struct Privileges {
+    #[schema(value_type = Vec<String>)]
     pub read: BTreeSet<SmolStr>,
+    #[schema(value_type = Vec<String>)]
     pub create: BTreeSet<SmolStr>,
+    #[schema(value_type = Vec<String>)]
     pub write: BTreeSet<SmolStr>,
+    #[schema(value_type = Vec<String>)]
     pub delete: BTreeSet<SmolStr>,
 }
 
 /// An automation's permission record.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `app` and `role`")]
 pub struct Permission {
+    #[schema(value_type = String)]
     pub app: SmolStr,
+    #[schema(value_type = u8, minimum = 1, maximum = 4)]
     pub role: AppRole,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "i64")]
 pub struct AppRole(pub i64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "String")]
-pub struct KeyDigest(pub Digest);
 
 impl Privileges {
     pub fn by_operation(&self) -> [(&'static str, &BTreeSet<SmolStr>); 4] {
@@ -81,26 +79,26 @@ impl TryFrom<i64> for AppRole {
     }
 }
 
-impl TryFrom<String> for KeyDigest {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<KeyDigest, Self::Error> {
-        let mut digest = [0; 32];
-        let decoded =
-            text.strip_prefix("sha256:").and_then(|hex| hex::decode_to_slice(hex, &mut digest).ok());
-        let fault =
-            "not a key's digest, expected `sha256:` and 64 hex digits, as `gatewright key new` writes them";
-        decoded.map(|()| KeyDigest(digest)).ok_or(fault)
-    }
-}
-
-impl std::fmt::Display for KeyDigest {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "sha256:{}", hex::encode(self.0))
-    }
-}
-
 impl Roster {
+    pub fn principals(&self) -> impl Iterator<Item = (&SmolStr, PrincipalType, &Holder)> {
+        let agents = self
+            .agents
+            .iter()
+            .map(|(id, agent)| (id, agent.principal_type.unwrap_or(PrincipalType::Agent), agent));
+        agents.chain(self.users.iter().map(|(id, user)| (id, PrincipalType::User, user)))
+    }
+
+    /// The agent or the user with this id.
+    pub fn holder(&self, id: &str) -> Option<(PrincipalType, &Holder)> {
+        let agent =
+            self.agents.get(id).map(|agent| (agent.principal_type.unwrap_or(PrincipalType::Agent), agent));
+        agent.or_else(|| Some((PrincipalType::User, self.users.get(id)?)))
+    }
+
+    pub fn holder_mut(&mut self, id: &str) -> Option<&mut Holder> {
+        self.agents.get_mut(id).or_else(|| self.users.get_mut(id))
+    }
+
     /// The groups that `holder` is in, directly or through other groups.
     pub fn groups_of<'a>(&'a self, holder: &'a Holder) -> BTreeSet<&'a SmolStr> {
         let mut found = BTreeSet::new();
@@ -114,11 +112,11 @@ impl Roster {
     }
 }
 
-/// Checks that every name in the roster refers to something.
-pub fn check(roster: &Placed<Roster>, servers: &BTreeSet<&str>, problems: &mut Problems) {
-    let groups: BTreeSet<&str> = roster.groups.keys().map(SmolStr::as_str).collect();
-    let roles: BTreeSet<&str> = roster.roles.keys().map(SmolStr::as_str).collect();
-    let mut key_owners = HashMap::new();
+/// Checks that every name in the file refers to something in the `whole` roster, stored parts included.
+pub fn check(roster: &Placed<Roster>, whole: &Roster, servers: &BTreeSet<&str>, problems: &mut Problems) {
+    let groups: BTreeSet<&str> = whole.groups.keys().map(SmolStr::as_str).collect();
+    let roles: BTreeSet<&str> = whole.roles.keys().map(SmolStr::as_str).collect();
+    let mut owners = HashMap::new();
     for (table, holders) in [("agents", &roster.agents), ("users", &roster.users), ("groups", &roster.groups)]
     {
         for (id, holder) in holders {
@@ -150,10 +148,20 @@ pub fn check(roster: &Placed<Roster>, servers: &BTreeSet<&str>, problems: &mut P
             if let Some(role) = &holder.role {
                 refers(place.at("role"), role, &roles, "role", format!("add `[roles.{role}]`"));
             }
-            for (index, key) in holder.keys.iter().enumerate() {
-                if let Some(owner) = key_owners.insert(*key, id) {
-                    let problem = place.at("keys").at(index).error(format!("`{owner}` has this key too"));
-                    problems.push(problem.help("make a key for each with `gatewright key new`"));
+            let keys = holder
+                .keys
+                .iter()
+                .enumerate()
+                .map(|(index, key)| ("keys", index, CertificateId::Digest(key.digest)));
+            let certificates =
+                holder.certificates.iter().enumerate().map(|(index, id)| ("certificates", index, id.clone()));
+            for (list, index, credential) in keys.chain(certificates) {
+                if let Some(owner) = owners.insert(credential, id) {
+                    let problem =
+                        place.at(list).at(index).error(format!("`{owner}` has this credential too"));
+                    problems.push(
+                        problem.help("make one for each with `gatewright key new` or `gatewright enroll`"),
+                    );
                 }
             }
             check_kind(roster, table, id, holder, problems);
@@ -163,18 +171,25 @@ pub fn check(roster: &Placed<Roster>, servers: &BTreeSet<&str>, problems: &mut P
 
 fn check_kind(roster: &Placed<Roster>, table: &str, id: &SmolStr, holder: &Holder, problems: &mut Problems) {
     let place = roster.place.at(table).at(id);
-    if table == "groups" && !holder.keys.is_empty() {
-        problems
-            .push(place.at("keys").error("a group cannot have keys").help("give them to an agent or a user"));
+    if table == "groups" && (!holder.keys.is_empty() || !holder.certificates.is_empty() || holder.disabled) {
+        problems.push(
+            place
+                .error("a group has no credentials, and cannot be disabled")
+                .help("do this for an agent or a user"),
+        );
     }
     if table == "groups" && roster.groups_of(holder).contains(id) {
         problems.push(
             place.at("groups").error(format!("`{id}` is in itself")).help("break the circle of groups"),
         );
     }
-    if table != "agents" && holder.principal_type.is_some() {
-        problems
-            .push(place.at("principal_type").error("only an agent has a `principal_type`").help("remove it"));
+    if holder.principal_type.is_some_and(|kind| table != "agents" || kind == PrincipalType::User) {
+        problems.push(
+            place
+                .at("principal_type")
+                .error("only an agent has a `principal_type`: `agent` or `workload`")
+                .help("remove it"),
+        );
     }
     if table == "users" && roster.agents.contains_key(id) {
         problems.push(place.error(format!("`{id}` is both an agent and a user")).help("rename one of them"));

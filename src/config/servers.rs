@@ -32,6 +32,9 @@ pub struct ServerEntry {
     #[serde(alias = "serverUrl", alias = "httpUrl")]
     pub url: Option<String>,
     pub headers: BTreeMap<String, String>,
+    pub oauth: Option<OAuthSettings>,
+    /// A PEM file with the only authorities to trust for this server.
+    pub ca: Option<String>,
     pub command: Option<String>,
     pub args: Vec<Json>,
     pub env: BTreeMap<String, Json>,
@@ -47,6 +50,9 @@ pub struct ServerEntry {
     pub tools: BTreeMap<SmolStr, ToolSettings>,
     /// All callers use one session, or one process.
     pub shared: bool,
+    /// In Mastio a resource is one tool of the same name, so such a tool keeps that name.
+    #[serde(skip)]
+    pub is_mastio_resource: bool,
     #[serde(deserialize_with = "duration_with_unit")]
     timeout: Option<Duration>,
     max_reply_bytes: Option<usize>,
@@ -76,7 +82,36 @@ pub struct ToolSettings {
     pub whole: Vec<String>,
 }
 
+/// How the gateway gets access tokens for an upstream.
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct OAuthSettings {
+    pub token_url: String,
+    pub client_id: String,
+    pub client_secret: String,
+    #[serde(default)]
+    pub client_auth: ClientAuth,
+    pub scope: Option<String>,
+    pub audience: Option<String>,
+    pub resource: Option<String>,
+    /// The issuer whose tokens are exchanged, so that the upstream sees the caller.
+    pub exchange_tokens_of: Option<SmolStr>,
+    pub ca: Option<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClientAuth {
+    #[default]
+    Basic,
+    Post,
+}
+
 impl ServerEntry {
+    pub fn exchanges_tokens(&self) -> bool {
+        self.oauth.as_ref().is_some_and(|oauth| oauth.exchange_tokens_of.is_some())
+    }
+
     pub fn limits(&self, defaults: UpstreamSettings) -> UpstreamSettings {
         UpstreamSettings {
             timeout: self.timeout.unwrap_or(defaults.timeout),
@@ -110,8 +145,17 @@ pub fn check(entry: &Placed<ServerEntry>) -> Result<(), Problem> {
                 .help("give it exactly one of them"));
         }
     };
+    if entry.shared && entry.exchanges_tokens() {
+        return Err(entry
+            .place
+            .at("shared")
+            .error("callers who are told apart cannot share a session")
+            .help("remove it"));
+    }
     let misplaced = [
         ("headers", is_process && !entry.headers.is_empty()),
+        ("oauth", is_process && entry.oauth.is_some()),
+        ("ca", is_process && entry.ca.is_some()),
         ("args", !is_process && !entry.args.is_empty()),
         ("env", !is_process && !entry.env.is_empty()),
         ("type", entry.transport.is_some_and(|transport| is_process != (transport == Transport::Stdio))),

@@ -1,10 +1,14 @@
 //! `gatewright.toml`.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::Deserialize;
+use smol_str::SmolStr;
+
+use super::access::{AdminSettings, IssuerSettings, Network, TlsSettings, VaultSettings};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -12,6 +16,10 @@ pub struct Settings {
     pub http: HttpSettings,
     pub sessions: SessionSettings,
     pub upstreams: UpstreamSettings,
+    pub tls: Option<TlsSettings>,
+    pub issuers: BTreeMap<SmolStr, IssuerSettings>,
+    pub vault: VaultSettings,
+    pub admin: AdminSettings,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -19,6 +27,8 @@ pub struct Settings {
 pub struct HttpSettings {
     pub listen: SocketAddr,
     pub behind_tls_proxy: bool,
+    pub public_url: Option<PublicUrl>,
+    pub trusted_proxies: Vec<Network>,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
     pub max_body_bytes: usize,
@@ -53,11 +63,30 @@ pub struct UpstreamSettings {
     pub refresh: Duration,
 }
 
+/// Where clients reach the gateway, without a slash at the end.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct PublicUrl(pub String);
+
+impl TryFrom<String> for PublicUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<PublicUrl, Self::Error> {
+        let url =
+            url::Url::parse(&text).ok().filter(|url| url.scheme().starts_with("http") && url.path() == "/");
+        let fault =
+            "not the gateway's address, expected a URL without a path, such as \"https://gw.example\"";
+        url.map(|url| PublicUrl(url.origin().ascii_serialization())).ok_or(fault)
+    }
+}
+
 impl Default for HttpSettings {
     fn default() -> HttpSettings {
         HttpSettings {
             listen: (Ipv4Addr::LOCALHOST, 8640).into(),
             behind_tls_proxy: false,
+            public_url: None,
+            trusted_proxies: Vec::new(),
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             max_body_bytes: 2 << 20,

@@ -134,6 +134,11 @@ impl Place {
         &self.file.name
     }
 
+    /// The whole file, without comments.
+    pub fn json_text(&self) -> String {
+        self.file.plain_json()
+    }
+
     pub fn error(&self, message: impl Into<String>) -> Problem {
         let span = match self.file.name.ends_with(".toml") {
             true => self.file.toml_span(&self.path),

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use crate::json::Json;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct QueryFile {
     pub key: SmolStr,
@@ -31,7 +31,7 @@ pub struct QueryFile {
     _module: Option<IgnoredAny>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with `method` and `path`")]
 pub struct QueryTemplate {
     pub method: SmolStr,
@@ -54,7 +54,7 @@ pub struct Filter {
     pub use_subquery: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct AutomationFile {
     pub key: SmolStr,
@@ -72,7 +72,7 @@ pub struct AutomationFile {
     _module: Option<IgnoredAny>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ConnectorFile {
     pub key: SmolStr,
@@ -103,6 +103,9 @@ pub struct Connection {
     #[serde(default)]
     pub headers: BTreeMap<String, Json>,
     pub authentication: Option<Authentication>,
+    /// Ours, as for an MCP server.
+    pub oauth: Option<super::OAuthSettings>,
+    pub ca: Option<String>,
     _specification_url: Option<IgnoredAny>,
 }
 

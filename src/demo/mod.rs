@@ -47,8 +47,10 @@ pub async fn start_backends() -> std::io::Result<Environment> {
     for (name, answer) in [("CRM", crm::answer as Backend), ("KYC", kyc::answer)] {
         let token = random_hex::<16>();
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        environment.0.insert(format!("DEMO_{name}_URL"), format!("http://{}", listener.local_addr()?));
-        environment.0.insert(format!("DEMO_{name}_TOKEN"), token.clone());
+        environment
+            .variables
+            .insert(format!("DEMO_{name}_URL"), format!("http://{}", listener.local_addr()?));
+        environment.variables.insert(format!("DEMO_{name}_TOKEN"), token.clone());
         let handler = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
             respond(answer, &token, &uri, &headers, &body)
         };

@@ -28,6 +28,10 @@ fn whoami(visit: &Visit) -> Json {
         "principal_type": principal.actor.principal_type.clone(),
         "org": principal.actor.org_id.clone(),
         "auth": visit.caller.auth(),
+        "issuer": principal.issuer.clone(),
+        "scopes": list(&principal.scopes),
+        "acts_for": principal.actor.on_behalf_of.clone(),
+        "missing_claims": missing_claims(visit),
         "groups": list(&principal.groups),
         "roles": list(&principal.roles),
         "privileges": privileges.fold(Object::default(), |all, (operation, entities)| all.with(operation, list(entities))),
@@ -46,7 +50,17 @@ fn explain(visit: &Visit, mut question: Object) -> Json {
         Ok(_) => object! {"allowed": true},
         Err(denial) => {
             let refusal = Refusal::of_denial(&denial);
-            refusal.facts().with("allowed", false).with("message", refusal.text()).into()
+            refusal
+                .facts()
+                .with("allowed", false)
+                .with("message", refusal.text())
+                .with("missing_claims", missing_claims(visit))
+                .into()
         }
     }
+}
+
+/// The claims that the issuer's settings name and the caller's token lacks: a common cause of a refusal.
+fn missing_claims(visit: &Visit) -> Json {
+    visit.caller.principal().missing_claims.iter().cloned().collect()
 }

@@ -5,10 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use aws_lc_rs::hmac;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use foldhash::HashMap;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
@@ -16,15 +13,17 @@ use smol_str::SmolStr;
 use super::Visit;
 use super::resolve::{Outbound, ToServer};
 use crate::digest::{random_hex, sha256_of_parts};
-use crate::json::{Json, Object, write_serialized};
+use crate::json::{Json, Object};
 use crate::policy::{Cause, reason};
+use crate::seal::Seal;
 use crate::upstream::{Ask, Running};
 
 /// A held call keeps a place at its server, so one principal must not be able to hold them all.
 const HELD_PER_PRINCIPAL: usize = 32;
 
+#[derive(Default)]
 pub struct Continuations {
-    key: hmac::Key,
+    seal: Seal,
     held: Mutex<HashMap<SmolStr, Vec<Held>>>,
 }
 
@@ -73,7 +72,9 @@ impl Resumption {
                     Some("`requestState` is not from this request, or has expired"),
                 )
             };
-            let unseal = |state: Json| visit.gateway.continuations.unseal(visit, request, state.as_str()?);
+            let unseal = |state: Json| {
+                visit.gateway.continuations.seal.open(&purpose(visit, request), state.as_str()?)
+            };
             let state = self.state.map(|state| unseal(state).ok_or_else(invalid)).transpose()?;
             request.resumed = Some(Box::new(Resumed { responses: self.responses, state }));
         }
@@ -81,27 +82,9 @@ impl Resumption {
     }
 }
 
-impl Default for Continuations {
-    fn default() -> Continuations {
-        Continuations {
-            key: hmac::Key::new(hmac::HMAC_SHA256, random_hex::<32>().as_bytes()),
-            held: Mutex::default(),
-        }
-    }
-}
-
 impl Continuations {
     pub fn seal(&self, visit: &Visit, request: &ToServer, state: &State, lifetime: Duration) -> String {
-        let mut body = Vec::new();
-        write_serialized(
-            &(Timestamp::now().as_second().saturating_add_unsigned(lifetime.as_secs() + 1), state),
-            &mut body,
-        );
-        format!(
-            "{}.{}",
-            BASE64.encode(&body),
-            BASE64.encode(hmac::sign(&self.key, bound(visit, request, &body).as_bytes()))
-        )
+        self.seal.close(&purpose(visit, request), state, lifetime)
     }
 
     /// Returns the handle. At the limit, the principal's oldest held call is cancelled.
@@ -126,23 +109,9 @@ impl Continuations {
             !held.is_empty()
         });
     }
-
-    fn unseal(&self, visit: &Visit, request: &ToServer, sealed: &str) -> Option<State> {
-        let (body, tag) = sealed.split_once('.')?;
-        let body = BASE64.decode(body).ok()?;
-        hmac::verify(&self.key, bound(visit, request, &body).as_bytes(), &BASE64.decode(tag).ok()?).ok()?;
-        let (expires, state): (i64, State) = serde_json::from_slice(&body).ok()?;
-        (Timestamp::now().as_second() < expires).then_some(state)
-    }
 }
 
-fn bound(visit: &Visit, request: &ToServer, body: &[u8]) -> String {
-    let who = visit.caller.principal().id();
-    sha256_of_parts([
-        who.as_bytes(),
-        request.server.as_bytes(),
-        request.method.as_bytes(),
-        &request.params,
-        body,
-    ])
+fn purpose(visit: &Visit, request: &ToServer) -> String {
+    let who = &visit.caller.principal().owner;
+    sha256_of_parts([who.as_bytes(), request.server.as_bytes(), request.method.as_bytes(), &request.params])
 }

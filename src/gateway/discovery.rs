@@ -8,9 +8,8 @@ use smol_str::SmolStr;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Gateway, LoadError, Snapshot};
+use super::{Gateway, LoadError};
 use crate::audit::{Entry, event};
-use crate::config::Problems;
 use crate::json::Json;
 use crate::upstream::{Health, McpServer};
 
@@ -93,16 +92,8 @@ async fn adopt(gateway: &Arc<Gateway>, key: &SmolStr, listed: &Json) -> Result<(
     if !known.learn(key, listed) {
         return Ok(());
     }
-    let rebuild = move || {
-        Snapshot::build(
-            Arc::clone(&running.config),
-            running.upstreams.clone(),
-            known,
-            Some(&running),
-            &Problems::default(),
-        )
-    };
-    let (next, problems) = tokio::task::spawn_blocking(rebuild).await??;
+    let secrets = running.upstreams.secrets.clone();
+    let (next, problems) = gateway.loader.rebuild(running, known, secrets).await?;
     let count = listed.get("tools").and_then(Json::as_array).map_or(0, <[Json]>::len);
     let mut entry =
         Entry::by_operator(event::UPSTREAM_CHANGED, &next.digest, Some(format!("it lists {count} tools")));

@@ -98,7 +98,10 @@ async fn send(visit: &Visit, outbound: Outbound, line: &Line) -> Result<Reply, T
     let missing = || Failure::Unreachable("it is not configured".into());
     Ok(match outbound {
         Outbound::Backend { connector, request } => Reply::Backend(
-            Box::pin(upstreams.backends.get(&connector).ok_or_else(missing)?.send(request)).await?,
+            Box::pin(
+                upstreams.backends.get(&connector).ok_or_else(missing)?.send(request, &visit.caller.behalf()),
+            )
+            .await?,
         ),
         Outbound::Server(request) => {
             let server = upstreams.servers.get(&request.server).ok_or_else(missing)?;
@@ -106,9 +109,14 @@ async fn send(visit: &Visit, outbound: Outbound, line: &Line) -> Result<Reply, T
         }
         Outbound::Subscription { server, uri, outbox } => {
             let server = upstreams.servers.get(&server).ok_or_else(missing)?;
-            let (owner, peer) = (Some(visit.caller.principal().id().clone()), visit.peer_towards(server));
+            let (owner, peer) = (Some(visit.caller.principal().owner.clone()), visit.peer_towards(server));
             let subscribing = server.subscribe(
-                Call { owner, peer: Peer { log_level: None, ..peer }, ..Call::own("", "") },
+                Call {
+                    owner,
+                    behalf: visit.caller.behalf(),
+                    peer: Peer { log_level: None, ..peer },
+                    ..Call::own("", "")
+                },
                 uri,
                 outbox,
             );

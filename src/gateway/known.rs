@@ -1,4 +1,5 @@
-//! What earlier runs have learnt, which lets a directory validate while its upstreams are down.
+//! The stored part of the configuration: what the admin API created, and what lets a directory validate
+//! while its upstreams are down.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,12 +7,13 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use crate::catalog::{Discovered, ServerDefinitions};
-use crate::config::Config;
+use crate::config::{Config, Managed};
 use crate::json::Json;
 use crate::policy::Accepted;
 use crate::store::{Change, ReadStore, StoreError, Table, get_json, read_table};
 
 const ACCEPTED_KEY: &str = "accepted_policies";
+const MANAGED_KEY: &str = "managed";
 
 type ByServer = BTreeMap<SmolStr, Arc<ServerDefinitions>>;
 
@@ -20,13 +22,15 @@ pub struct Known {
     /// What each server listed last.
     pub current: ByServer,
     pub pins: ByServer,
+    pub managed: Arc<Managed>,
     pub(super) accepted: Accepted,
 }
 
 impl Known {
     pub async fn read(store: &dyn ReadStore) -> Result<Known, StoreError> {
         let accepted = get_json(store, Table::Meta, ACCEPTED_KEY).await?.unwrap_or_default();
-        let mut known = Known { accepted, ..Known::default() };
+        let managed = get_json(store, Table::Meta, MANAGED_KEY).await?.unwrap_or_default();
+        let mut known = Known { accepted, managed, ..Known::default() };
         for (table, all) in [(Table::Definitions, &mut known.current), (Table::Pins, &mut known.pins)] {
             for (key, text) in read_table(store, table).await? {
                 replace(all, &key.into(), &Json::parse(&text).map_err(StoreError::failed)?);
@@ -87,6 +91,9 @@ impl Known {
             let changed =
                 new.iter().filter(|(key, listed)| !old.get(*key).is_some_and(|old| Arc::ptr_eq(old, listed)));
             changes.extend(changed.map(|(key, listed)| Change::put(table, key, listed.text.clone())));
+        }
+        if self.managed != stored.managed {
+            changes.push(Change::put_json(Table::Meta, MANAGED_KEY, &self.managed));
         }
         if self.accepted != stored.accepted {
             changes.push(Change::put_json(Table::Meta, ACCEPTED_KEY, &self.accepted));

@@ -23,8 +23,10 @@ pub struct Listings {
     shown: RwLock<HashMap<Viewer, Arc<[bool]>>>,
 }
 
-/// A principal, how it authenticated, and an endpoint.
-type Viewer = (SmolStr, &'static str, SmolStr);
+const MAX_REMEMBERED_VIEWERS: usize = 50_000;
+
+/// A principal's fingerprint, how it authenticated, and an endpoint.
+type Viewer = ((SmolStr, Option<SmolStr>), &'static str, SmolStr);
 
 /// An endpoint's query and automation tools, as a session keeps them from its `initialize`.
 #[derive(Default)]
@@ -139,7 +141,7 @@ impl Visit {
 
     fn shown(&self) -> Arc<[bool]> {
         let remembered = &self.snapshot.listings.shown;
-        let key = (self.caller.principal().id().clone(), self.caller.auth(), self.endpoint.key.clone());
+        let key = (self.caller.principal().fingerprint(), self.caller.auth(), self.endpoint.key.clone());
         if let Some(shown) = remembered.read().get(&key) {
             return Arc::clone(shown);
         }
@@ -149,7 +151,11 @@ impl Visit {
                 || slice().is_some_and(|slice| slice.could_allow(self.given(), None))
         };
         let shown: Arc<[bool]> = self.endpoint.offers.iter().map(is_shown).collect();
-        remembered.write().insert(key, Arc::clone(&shown));
+        let mut remembered = remembered.write();
+        if remembered.len() >= MAX_REMEMBERED_VIEWERS {
+            remembered.clear();
+        }
+        remembered.insert(key, Arc::clone(&shown));
         shown
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a gateway directory and asks its servers, to make a snapshot.
+//! Reads a gateway directory, its secrets and its servers' tools, to make a snapshot.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout_at};
 
 use super::snapshot::Upstreams;
-use super::{Known, LoadError, Snapshot};
+use super::{Known, LoadError, Snapshot, Tls};
 use crate::catalog::Catalog;
-use crate::config::{Config, KeyDigest, Problems};
-use crate::upstream::{Backend, Client, Environment, Failure, Health, McpServer};
+use crate::config::{ApiKey, Config, KeyDigest, Problems};
+use crate::identity::Issuer;
+use crate::upstream::{Backend, Client, Environment, Failure, Health, McpServer, Surroundings, secrets};
 
 pub struct Loader {
     dir: PathBuf,
@@ -21,16 +23,21 @@ pub struct Loader {
     keys: Vec<(SmolStr, KeyDigest)>,
 }
 
-/// Whether to ask the servers for their tools, and how long each may take.
+/// Whom to ask for tools, keys and secrets, and how long each may take.
 #[derive(Clone, Copy)]
 pub enum Ask {
-    Within(Duration),
+    Everyone(Duration),
+    /// Nobody, if there is a lock file.
     UnlessLocked(Duration),
+    /// Only servers that the running snapshot does not have.
+    Newcomers(Duration),
 }
 
-/// The files, and what the servers have said.
+/// The configuration, and what its upstreams have said.
 pub struct Survey {
-    pub config: Config,
+    pub files: Arc<Config>,
+    /// With what the admin API has added.
+    pub config: Arc<Config>,
     pub upstreams: Upstreams,
     pub known: Known,
     pub problems: Problems,
@@ -55,12 +62,22 @@ impl Loader {
         running: Option<Arc<Snapshot>>,
         ask: Ask,
     ) -> Result<(Snapshot, Problems), LoadError> {
-        let Survey { config, upstreams, known, problems } =
-            self.survey(known, running.as_deref(), ask).await?;
-        Ok(spawn_blocking(move || {
-            Snapshot::build(Arc::new(config), upstreams, known, running.as_deref(), &problems)
-        })
-        .await??)
+        let survey = self.survey(known, running.as_deref(), ask).await?;
+        Ok(spawn_blocking(move || Snapshot::build(survey, running.as_deref())).await??)
+    }
+
+    /// The running files again, whatever is on disk by now, with other stored state or other secrets.
+    pub(super) async fn rebuild(
+        &self,
+        running: Arc<Snapshot>,
+        known: Known,
+        secrets: secrets::Fetched,
+    ) -> Result<(Snapshot, Problems), LoadError> {
+        let mut survey =
+            self.assemble(Arc::clone(&running.files), known, Problems::default(), Some(&running), secrets)?;
+        survey.upstreams.tls.clone_from(&running.upstreams.tls);
+        survey.ask(Ask::Newcomers(super::reload::PATIENCE), Some(&running)).await;
+        Ok(spawn_blocking(move || Snapshot::build(survey, Some(&running))).await??)
     }
 
     /// The Cedar schema, which does not depend on the policies being valid.
@@ -79,59 +96,131 @@ impl Loader {
         ask: Ask,
     ) -> Result<Survey, LoadError> {
         let dir = self.dir.clone();
-        let (mut config, mut problems) = spawn_blocking(move || Config::load(&dir)).await??;
-        for (id, key) in &self.keys {
-            config.roster.value.agents.entry(id.clone()).and_modify(|agent| agent.keys.push(*key));
+        let (mut files, mut problems) = spawn_blocking(move || Config::load(&dir)).await??;
+        for (id, digest) in &self.keys {
+            files
+                .roster
+                .value
+                .agents
+                .entry(id.clone())
+                .and_modify(|agent| agent.keys.push(ApiKey { digest: *digest, expires: None }));
         }
-        let upstreams = self.upstreams(&config, running, &mut problems);
-        let mut survey = Survey { config, upstreams, known, problems: problems.stop_on_error()? };
-        match ask {
-            Ask::UnlessLocked(_) if survey.config.lock.is_some() => {}
-            Ask::Within(patience) | Ask::UnlessLocked(patience) => survey.ask_servers(patience).await,
+        let tls =
+            files.settings.tls.as_ref().map(|tls| Tls::load(tls, &self.dir, &files.settings.place.at("tls")));
+        let tls = tls.and_then(|tls| problems.take(tls)).map(Arc::new);
+        let is_offline = matches!(ask, Ask::UnlessLocked(_)) && files.lock.is_some();
+        let secrets = self.read_secrets(&files, &known, running, is_offline).await;
+        let mut survey = self.assemble(Arc::new(files), known, problems, running, secrets)?;
+        survey.upstreams.tls = tls;
+        if !is_offline {
+            survey.ask(ask, running).await;
         }
         Ok(survey)
     }
 
-    fn upstreams(&self, config: &Config, running: Option<&Snapshot>, problems: &mut Problems) -> Upstreams {
-        let (defaults, Loader { dir, environment, client, .. }) = (config.settings.upstreams, self);
-        let servers = config.servers.iter().filter(|(_, entry)| !entry.disabled).map(|(key, entry)| {
-            let server =
-                McpServer::new(key, entry, entry.limits(defaults), (dir, environment, client), problems);
-            let same = running
-                .and_then(|running| running.upstreams.servers.get(key))
-                .filter(|old| old.is_same_as(&server));
-            (key.clone(), same.map_or_else(|| Arc::new(server), Arc::clone))
-        });
-        let servers = servers.collect();
-        let backends = config.connectors.iter();
-        let backends = backends.map(|(key, file)| {
-            (key.clone(), Arc::new(Backend::new(file, defaults, environment, client, problems)))
-        });
-        Upstreams { servers, backends: backends.collect() }
+    pub(super) async fn read_secrets(
+        &self,
+        files: &Config,
+        known: &Known,
+        running: Option<&Snapshot>,
+        is_offline: bool,
+    ) -> secrets::Fetched {
+        let config = files.with_managed(&known.managed, &mut Problems::default());
+        let before = running.map(|running| running.upstreams.secrets.clone()).unwrap_or_default();
+        secrets::fetch(&config, &self.dir, &self.environment, (!is_offline).then_some(&self.client), &before)
+            .await
+    }
+
+    /// What is unchanged carries over from the running snapshot, with its sessions, processes and keys.
+    fn assemble(
+        &self,
+        files: Arc<Config>,
+        known: Known,
+        mut problems: Problems,
+        running: Option<&Snapshot>,
+        secrets: secrets::Fetched,
+    ) -> Result<Survey, Problems> {
+        let config = Arc::new(files.with_managed(&known.managed, &mut problems));
+        let (environment, defaults) =
+            (self.environment.with_fetched(secrets.clone()), config.settings.upstreams);
+        let around = Surroundings {
+            dir: &self.dir,
+            environment: &environment,
+            client: &self.client,
+            settings: &config.settings,
+        };
+        let before = running.map(|running| &running.upstreams);
+        let mut upstreams = Upstreams { secrets, ..Upstreams::default() };
+        for (key, entry) in config.servers.iter().filter(|(_, entry)| !entry.disabled) {
+            let server = McpServer::new(key, entry, entry.limits(defaults), around, &mut problems);
+            let same =
+                before.and_then(|before| before.servers.get(key)).filter(|old| old.is_same_as(&server));
+            upstreams.servers.insert(key.clone(), same.map_or_else(|| Arc::new(server), Arc::clone));
+        }
+        for (key, file) in &config.connectors {
+            let backend = Backend::new(file, defaults, around, &mut problems);
+            let same =
+                before.and_then(|before| before.backends.get(key)).filter(|old| old.is_same_as(&backend));
+            upstreams.backends.insert(key.clone(), same.map_or_else(|| Arc::new(backend), Arc::clone));
+        }
+        for (name, settings) in &config.settings.issuers {
+            let place = config.settings.place.at("issuers").at(name).at("ca");
+            let client = problems.take(
+                self.client.trusting(&self.dir, settings.ca.as_deref()).map_err(|fault| place.error(fault)),
+            );
+            let same = before
+                .and_then(|before| before.issuers.get(name))
+                .filter(|old| old.settings == *settings)
+                .cloned();
+            upstreams.issuers.extend(
+                same.or(client.map(|client| Arc::new(Issuer::new(name, settings, client))))
+                    .map(|issuer| (name.clone(), issuer)),
+            );
+        }
+        Ok(Survey { files, config, upstreams, known, problems: problems.stop_on_error()? })
     }
 }
 
 impl Survey {
-    async fn ask_servers(&mut self, patience: Duration) {
-        let deadline = tokio::time::Instant::now() + patience;
-        // One that is known to be down is not waited for: a revocation may be waiting on this load.
-        let hopeful =
-            self.upstreams.servers.iter().filter(|(_, server)| !matches!(server.health(), Health::Down(_)));
+    async fn ask(&mut self, ask: Ask, running: Option<&Snapshot>) {
+        let (Ask::Everyone(patience) | Ask::UnlessLocked(patience) | Ask::Newcomers(patience)) = ask;
+        let (deadline, only_newcomers) = (Instant::now() + patience, matches!(ask, Ask::Newcomers(_)));
+        let is_wanted = |(key, server): &(&SmolStr, &Arc<McpServer>)| match running
+            .and_then(|running| running.upstreams.servers.get(*key))
+        {
+            // One that is known to be down is not waited for: a revocation may be waiting on this load.
+            Some(old) if Arc::ptr_eq(old, server) => !only_newcomers && matches!(server.health(), Health::Up),
+            _ => true,
+        };
         // Tasks, so that a program that is slow to start is not ended along with the wait.
-        let asking = Vec::from_iter(hopeful.map(|(key, server)| {
+        let listing = Vec::from_iter(self.upstreams.servers.iter().filter(is_wanted).map(|(key, server)| {
             let server = Arc::clone(server);
             (key, tokio::spawn(async move { server.discover().await }))
         }));
-        for (key, asked) in asking {
-            if let Ok(Ok(Ok(listed))) = tokio::time::timeout_at(deadline, asked).await {
+        let fetching = Vec::from_iter(
+            self.upstreams
+                .issuers
+                .values()
+                .filter(|_| !only_newcomers)
+                .cloned()
+                .map(|issuer| tokio::spawn(async move { issuer.refresh(Duration::ZERO).await })),
+        );
+        for (key, asked) in listing {
+            if let Ok(Ok(Ok(listed))) = timeout_at(deadline, asked).await {
                 self.known.learn(key, &listed);
             }
         }
+        drop(timeout_at(deadline, futures_util::future::join_all(fetching)).await);
         for (key, entry) in &self.config.servers {
-            let cause = match self.upstreams.servers.get(key).map(|server| server.health()) {
-                None | Some(Health::Up | Health::Down(Failure::SecretUnresolved(_))) => continue,
-                Some(Health::Down(failure)) => failure.to_string(),
-                Some(Health::Untried) => "no answer so far".to_owned(),
+            let cause = match self
+                .upstreams
+                .servers
+                .get(key)
+                .map(|server| (server.health(), server.has_its_secrets()))
+            {
+                None | Some((Health::Up, _) | (_, false)) => continue,
+                Some((Health::Down(failure), _)) => Failure::to_string(&failure),
+                Some((Health::Untried, _)) => "no answer so far".to_owned(),
             };
             self.problems.push(entry.place.warning(format!("`{key}` is not available: {cause}")));
         }

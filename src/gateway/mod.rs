@@ -1,5 +1,6 @@
 //! The request pipeline, over one immutable snapshot that a reload swaps. `pipeline.rs` tells its story.
 
+mod administer;
 mod builtin;
 mod content;
 mod continuation;
@@ -22,6 +23,8 @@ mod resolve;
 mod session_table;
 mod sessions;
 mod snapshot;
+mod strangers;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,15 +47,18 @@ pub use reload::LoadError;
 pub use resolve::Operation;
 pub use session_table::Session;
 pub use snapshot::Snapshot;
+pub use tls::Tls;
 
 use self::continuation::Continuations;
 use self::flood::Floods;
 use self::session_table::SessionTable;
 use crate::audit::{Audit, Entry, event};
 use crate::config::Problems;
+use crate::identity::Logins;
 use crate::store::Store;
 use crate::upstream::Health;
 
+const RETRY_SECRETS_EVERY: Duration = Duration::from_secs(5);
 const TIDY_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Gateway {
@@ -66,6 +72,8 @@ pub struct Gateway {
     audit_writer: tokio::sync::Mutex<Option<JoinHandle<()>>>,
     sessions: SessionTable,
     floods: Floods,
+    strangers: strangers::Strangers,
+    pub logins: Logins,
     continuations: Continuations,
     /// Work that outlives its request, and that a shutdown waits for.
     tasks: TaskTracker,
@@ -76,7 +84,7 @@ impl Gateway {
     /// Returns the gateway with the warnings about its directory.
     pub async fn start(loader: Loader, store: Arc<dyn Store>) -> Result<(Arc<Gateway>, Problems), LoadError> {
         let known = Known::read(&*store).await?;
-        let (snapshot, problems) = loader.load(known.clone(), None, reload::PATIENCE).await?;
+        let (snapshot, problems) = loader.load(known.clone(), None, Ask::Everyone(reload::PATIENCE)).await?;
         let (audit, audit_writer) = Audit::open(Arc::clone(&store)).await?;
         let sessions = SessionTable::read(&*store, audit.clone()).await?;
         let started = Entry::by_operator(event::GATEWAY_START, &snapshot.digest, None);
@@ -93,12 +101,15 @@ impl Gateway {
             audit_writer: Some(audit_writer).into(),
             sessions,
             floods: Floods::default(),
+            strangers: Default::default(),
+            logins: Logins::default(),
             continuations: Continuations::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
         });
         gateway.watchers.lock().await.follow(&gateway);
         tokio::spawn(Arc::clone(&gateway).tidy());
+        tokio::spawn(Arc::clone(&gateway).follow_secrets());
         Ok((gateway, problems))
     }
 
@@ -131,6 +142,7 @@ impl Gateway {
         let snapshot = self.snapshot();
         futures_util::future::join_all(snapshot.upstreams.servers.values().map(|server| server.close()))
             .await;
+        self.close_failure_window(true);
         self.sessions.store_last_use();
         self.audit
             .later(Some(Entry::by_operator(event::GATEWAY_STOP, &self.snapshot().digest, None)), Vec::new());
@@ -140,12 +152,34 @@ impl Gateway {
         }
     }
 
+    async fn follow_secrets(self: Arc<Gateway>) {
+        loop {
+            let snapshot = self.snapshot();
+            let (refresh, lacks_one) = (
+                snapshot.config.settings.upstreams.refresh,
+                snapshot.upstreams.secrets.values().any(Result::is_err),
+            );
+            drop(snapshot);
+            let pause =
+                tokio::time::sleep(if lacks_one { refresh.min(RETRY_SECRETS_EVERY) } else { refresh });
+            let Some(()) = self.stopping.run_until_cancelled(pause).await else { return };
+            if let Err(error) = self.refresh_secrets().await {
+                tracing::error!("a changed secret is not in use: {}", error.summary());
+            }
+        }
+    }
+
     async fn tidy(self: Arc<Gateway>) {
         while self.stopping.run_until_cancelled(tokio::time::sleep(TIDY_EVERY)).await.is_some() {
             let snapshot = self.snapshot();
             snapshot.rates.values().for_each(|rate| rate.tidy());
             snapshot.upstreams.servers.values().for_each(|server| server.tidy());
             self.continuations.tidy();
+            self.logins.tidy();
+            self.close_failure_window(false);
+            for issuer in snapshot.upstreams.issuers.values().cloned() {
+                tokio::spawn(async move { issuer.refresh(issuer.settings.refresh).await });
+            }
             self.sessions.expire_all(snapshot.config.settings.sessions.idle_timeout);
             self.sessions.store_last_use();
         }

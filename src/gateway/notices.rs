@@ -67,6 +67,8 @@ impl Listener {
                 _ = any_server => None,
                 notice = notices.recv() => Some(notice?),
             };
+            // A credential can also expire, with no reload to say so.
+            self.visit.snapshot.directory.identify_again(&self.visit.caller)?;
             match notice {
                 Some(notice) if self.may_hear(&notice) => return Some((notice.method, notice.params)),
                 Some(_) => {}

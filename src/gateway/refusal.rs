@@ -123,6 +123,10 @@ impl Refusal {
     pub(super) fn of_failure(failure: &Failure, audit_seq: u64) -> Refusal {
         let (status, message) = match failure {
             Failure::Timeout => (StatusCode::GATEWAY_TIMEOUT, "The upstream did not answer in time"),
+            Failure::NeedsUserToken => (
+                StatusCode::FORBIDDEN,
+                "This upstream needs a caller who has signed in with its identity provider",
+            ),
             Failure::Busy => (StatusCode::SERVICE_UNAVAILABLE, "The upstream is busy"),
             Failure::TooLarge(_) => (StatusCode::BAD_GATEWAY, "The upstream's reply is too large"),
             Failure::SecretUnresolved(_) | Failure::Unreachable(_) => {
@@ -134,6 +138,7 @@ impl Refusal {
         };
         let advice = match failure.may_have_run() {
             true => "The call may have run: check its effect before you repeat it.",
+            false if status == StatusCode::FORBIDDEN => "Tell the user.",
             false => "The call has not run: try again later.",
         };
         let refusal =

@@ -44,7 +44,8 @@ impl Relay<'_> {
                 self.start(responses, Some(state))
             }
             Some(Resumed { responses, state: Some(State::Held(handle)) }) => {
-                let held = self.visit.gateway.continuations.take(self.visit.caller.principal().id(), &handle);
+                let held =
+                    self.visit.gateway.continuations.take(&self.visit.caller.principal().owner, &handle);
                 let (running, ask) = held.ok_or_else(Refusal::state_used)?;
                 match responses
                     .as_ref()
@@ -86,7 +87,8 @@ impl Relay<'_> {
             [params, &b","[..], &Json::from(more).to_members()].concat().into()
         };
         self.server.start(Call {
-            owner: Some(self.visit.caller.principal().id().clone()),
+            owner: Some(self.visit.caller.principal().owner.clone()),
+            behalf: self.visit.caller.behalf(),
             method,
             params,
             name: name.clone(),
@@ -161,7 +163,7 @@ impl Relay<'_> {
             Members::default().with("method", ask.kind.method()).with_text("params", ask.params.clone());
         let questions = Members::default().with_text(QUESTION, question.to_bytes());
         let state =
-            State::Held(continuations.hold(self.visit.caller.principal().id(), running, ask, lifetime));
+            State::Held(continuations.hold(&self.visit.caller.principal().owner, running, ask, lifetime));
         let result = Members::default()
             .with("resultType", "input_required")
             .with_text("inputRequests", questions.to_bytes());

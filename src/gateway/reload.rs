@@ -10,7 +10,7 @@ use crate::config::{Problems, Severity};
 use crate::store::StoreError;
 
 /// How long a start or a reload waits for a server's tools before it goes on with those that it knows.
-pub(super) const PATIENCE: Ask = Ask::Within(Duration::from_secs(2));
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -44,7 +44,11 @@ impl Gateway {
     pub async fn reload(self: &Arc<Gateway>) -> Result<Problems, LoadError> {
         let mut watchers = self.watchers.lock().await;
         let running = self.snapshot();
-        match self.loader.load(running.known.clone(), Some(Arc::clone(&running)), PATIENCE).await {
+        match self
+            .loader
+            .load(running.known.clone(), Some(Arc::clone(&running)), Ask::Everyone(PATIENCE))
+            .await
+        {
             Ok((next, problems)) => {
                 let entry = Entry::by_operator(event::CONFIG_RELOAD, &next.digest, None);
                 self.swap(&mut watchers, next, entry, &problems).await?;
@@ -59,6 +63,29 @@ impl Gateway {
                 Err(error)
             }
         }
+    }
+
+    /// Follows the rotation of secrets in files and in Vault.
+    pub(super) async fn refresh_secrets(self: &Arc<Gateway>) -> Result<(), LoadError> {
+        let before = self.snapshot();
+        if before.upstreams.secrets.is_empty() {
+            return Ok(());
+        }
+        // Outside the lock, since Vault may be slow.
+        let secrets = self.loader.read_secrets(&before.files, &before.known, Some(&before), false).await;
+        let mut watchers = self.watchers.lock().await;
+        let changed = secrets.iter().filter(|(name, value)| {
+            before.upstreams.secrets.get(*name).map(Result::as_ref).and_then(Result::ok)
+                != value.as_ref().ok()
+        });
+        let changed = Vec::from_iter(changed.map(|(name, _)| name.as_str())).join(", ");
+        if changed.is_empty() || !Arc::ptr_eq(&before, &self.snapshot()) {
+            return Ok(());
+        }
+        let (next, problems) =
+            self.loader.rebuild(Arc::clone(&before), before.known.clone(), secrets).await?;
+        let entry = Entry::by_operator(event::SECRETS_CHANGED, &next.digest, Some(changed));
+        self.swap(&mut watchers, next, entry, &problems).await
     }
 
     /// The row comes first, so that no call names a configuration that the audit has not seen start.

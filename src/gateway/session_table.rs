@@ -23,8 +23,10 @@ pub struct Session {
     pub ended: CancellationToken,
     pub live: Live,
     peer: Mutex<Peer>,
-    pub(super) principal: SmolStr,
-    pub(super) endpoint: SmolStr,
+    pub principal: SmolStr,
+    /// The principal, together with the user whom it acts for.
+    pub(super) owner: SmolStr,
+    pub endpoint: SmolStr,
     pub(super) tools: Arc<FixedTools>,
     /// Unix milliseconds. Writing each use would add a change to every call, so the store lags.
     last_use: AtomicI64,
@@ -34,6 +36,7 @@ pub struct Session {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     principal: SmolStr,
+    owner: SmolStr,
     endpoint: SmolStr,
     revision: SmolStr,
     inputs: Inputs,
@@ -70,7 +73,7 @@ impl SessionTable {
             let peer = Peer { revision, inputs: stored.inputs, log_level: stored.log_level };
             sessions.add(Arc::new(Session::new(
                 id.into(),
-                stored.principal,
+                (stored.principal, stored.owner),
                 stored.endpoint,
                 peer,
                 tools,
@@ -104,6 +107,10 @@ impl SessionTable {
 impl Sessions {
     pub fn get(&self, id: &str) -> Option<&Arc<Session>> {
         self.by_id.get(id)
+    }
+
+    pub fn all(&self) -> Vec<Arc<Session>> {
+        self.by_id.values().cloned().collect()
     }
 
     /// A principal's sessions that have not timed out.
@@ -153,7 +160,7 @@ impl Sessions {
 impl Session {
     pub(super) fn new(
         id: SmolStr,
-        principal: SmolStr,
+        (principal, owner): (SmolStr, SmolStr),
         endpoint: SmolStr,
         peer: Peer,
         tools: Arc<FixedTools>,
@@ -161,7 +168,18 @@ impl Session {
     ) -> Session {
         let (last_use, stored_use) = (last_use.into(), last_use.into());
         let (ended, live) = Default::default();
-        Session { id, ended, live, peer: Mutex::new(peer), principal, endpoint, tools, last_use, stored_use }
+        Session {
+            id,
+            ended,
+            live,
+            peer: Mutex::new(peer),
+            principal,
+            owner,
+            endpoint,
+            tools,
+            last_use,
+            stored_use,
+        }
     }
 
     pub fn peer(&self) -> Peer {
@@ -174,7 +192,7 @@ impl Session {
         self.stored_use.store(0, Relaxed);
     }
 
-    pub(super) fn idle(&self) -> Duration {
+    pub fn idle(&self) -> Duration {
         Duration::from_millis(
             (Timestamp::now().as_millisecond() - self.last_use.load(Relaxed)).try_into().unwrap_or(0),
         )
@@ -192,6 +210,7 @@ impl Session {
         let Peer { revision, inputs, log_level } = self.peer();
         let stored = Stored {
             principal,
+            owner: self.owner.clone(),
             endpoint,
             revision: revision.as_str().into(),
             inputs,

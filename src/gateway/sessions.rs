@@ -24,7 +24,8 @@ impl Session {
 impl Visit {
     pub async fn open_session(&self) -> Result<Arc<Session>, Refusal> {
         let tools = self.snapshot.listings.fixed(&self.endpoint.key);
-        let (principal, endpoint) = (self.caller.principal().id().clone(), self.endpoint.key.clone());
+        let (principal, endpoint) = (self.caller.principal(), self.endpoint.key.clone());
+        let principal = (principal.id().clone(), principal.owner.clone());
         let now = Timestamp::now().as_millisecond();
         let session = Arc::new(Session::new(
             random_hex::<ID_BYTES>().into(),
@@ -51,7 +52,7 @@ impl Visit {
     pub fn find_session(&self, id: &str) -> Option<Arc<Session>> {
         let session = self.gateway.sessions.lock().get(id).cloned()?;
         let is_theirs =
-            session.principal == *self.caller.principal().id() && session.endpoint == self.endpoint.key;
+            session.owner == self.caller.principal().owner && session.endpoint == self.endpoint.key;
         (is_theirs && session.idle() < self.session_settings().idle_timeout).then(|| session.touch())?;
         Some(session)
     }

@@ -6,18 +6,21 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::Known;
 use super::listing::Listings;
+use super::{Known, Survey, Tls};
 use crate::catalog::{Catalog, Discovered, Standing, Status};
-use crate::config::{Config, Problems};
+use crate::config::{Config, Managed, Problems};
 use crate::digest::sha256_of_parts;
-use crate::identity::Directory;
+use crate::identity::{Directory, Issuer};
 use crate::meter::Rate;
 use crate::policy::{Accepted, Policies};
+use crate::upstream::secrets::Fetched;
 use crate::upstream::{Backend, McpServer};
 
 pub struct Snapshot {
+    /// The files with what the admin API has added, and the files alone.
     pub config: Arc<Config>,
+    pub files: Arc<Config>,
     pub directory: Directory,
     pub catalog: Catalog,
     pub policies: Policies,
@@ -29,22 +32,28 @@ pub struct Snapshot {
     pub(super) listings: Listings,
 }
 
-#[derive(Clone)]
+/// Whom the gateway talks to, and with which secrets.
+#[derive(Clone, Default)]
 pub struct Upstreams {
+    pub issuers: BTreeMap<SmolStr, Arc<Issuer>>,
+    pub tls: Option<Arc<Tls>>,
+    pub(super) secrets: Fetched,
     pub servers: BTreeMap<SmolStr, Arc<McpServer>>,
     pub(super) backends: HashMap<SmolStr, Arc<Backend>>,
 }
 
 impl Snapshot {
+    pub fn managed(&self) -> &Managed {
+        &self.known.managed
+    }
+
     pub(super) fn build(
-        config: Arc<Config>,
-        upstreams: Upstreams,
-        mut known: Known,
+        survey: Survey,
         running: Option<&Snapshot>,
-        problems: &Problems,
     ) -> Result<(Snapshot, Problems), Problems> {
+        let Survey { files, config, upstreams, mut known, problems } = survey;
         known.settle_pins(&config);
-        let directory = Directory::new(&config.roster);
+        let directory = Directory::new(&config, upstreams.issuers.clone());
         let judge = |discovered: &Discovered, accepted: &Accepted| {
             let mut problems = problems.clone();
             let catalog = Catalog::build(&config, discovered, &mut problems);
@@ -74,7 +83,18 @@ impl Snapshot {
         let (rates, listings) = (rates.collect(), Listings::new(&catalog));
         let digest = sha256_of_parts(known.digested().chain([config.digest.as_bytes()])).into();
         Ok((
-            Snapshot { config, directory, catalog, policies, digest, upstreams, known, rates, listings },
+            Snapshot {
+                config,
+                files,
+                directory,
+                catalog,
+                policies,
+                digest,
+                upstreams,
+                known,
+                rates,
+                listings,
+            },
             problems,
         ))
     }

@@ -1,5 +1,6 @@
 //! What a request must pass before its message is looked at: origin, credential and size.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,105 +9,232 @@ use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, HOST, WWW_AUTHENTICATE};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body as _;
 
-use super::listener::Addresses;
-use super::response::{rejection, with_header};
-use crate::config::HttpSettings;
-use crate::gateway::{Gateway, Visit};
+use super::listener::Connection;
+use super::origin::{check_origin, source_of};
+use super::response::{plain_fault, rejection, with_wait};
+use crate::config::{ClientCertificates, HttpSettings};
+use crate::gateway::{Gateway, Snapshot, Visit};
+use crate::identity::{Presented, Rejection, Secret};
 use crate::mcp::{Peer, Revision};
 
+pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
+
 const API_KEY: HeaderName = HeaderName::from_static("api-key");
+const ADMIN_SECRET: HeaderName = HeaderName::from_static("x-admin-secret");
+const DPOP: HeaderName = HeaderName::from_static("dpop");
 
 /// How long the rest of an oversized body is read and thrown away. Closing on a client that is
 /// still sending would reset the connection before it has read the refusal.
 const LINGER: Duration = Duration::from_secs(2);
 
-pub fn admit(gateway: Arc<Gateway>, head: &Parts) -> Result<Visit, Box<Response>> {
-    let snapshot = gateway.snapshot();
-    let addresses = head.extensions.get::<Addresses>().ok_or_else(unauthorized)?;
-    check_origin(&head.headers, addresses.local.ip(), &snapshot.config.settings.http)
-        .map_err(|message| rejection(StatusCode::FORBIDDEN, None, message))?;
-    let caller = api_key(&head.headers).and_then(|key| snapshot.directory.identify(key, addresses.peer.ip()));
-    let caller = caller.ok_or_else(unauthorized)?;
+/// A request from an allowed origin, whose sender is not yet known.
+pub struct Arrival<'a> {
+    gateway: &'a Gateway,
+    head: &'a Parts,
+    connection: &'a Connection,
+    pub snapshot: Arc<Snapshot>,
+    pub source: IpAddr,
+}
+
+/// A refusal by the transport, which each door writes in its own form.
+pub struct Refused {
+    status: StatusCode,
+    message: String,
+    challenge: Option<HeaderValue>,
+    retry_after: Option<Duration>,
+}
+
+pub async fn admit(gateway: Arc<Gateway>, head: &Parts) -> Result<Visit, Box<Refused>> {
+    let arrival = Arrival::new(&gateway, head)?;
+    let reached_url = || arrival.reached_url();
+    let caller = arrival.snapshot.directory.identify(&arrival.presented(&reached_url), &gateway.logins).await;
+    let caller = caller.map_err(|rejection| arrival.refuse(&rejection))?;
+    let snapshot = arrival.snapshot;
     let endpoint = match head.uri.path().strip_prefix("/api/mcp/") {
         Some(key) => snapshot.catalog.endpoints.get(key),
         None => Some(&snapshot.catalog.aggregate),
     };
     let endpoint =
-        endpoint.cloned().ok_or_else(|| rejection(StatusCode::NOT_FOUND, None, "No such endpoint"))?;
+        endpoint.cloned().ok_or_else(|| Refused::new(StatusCode::NOT_FOUND, "No such endpoint"))?;
     // A client that says nothing of its revision is taken to speak the one that had no way to say it.
     Ok(Visit { gateway, snapshot, caller, peer: Peer::plain(Revision::V2025_03_26), endpoint, session: None })
 }
 
-pub async fn read_body(mut body: Body, settings: &HttpSettings) -> Result<Bytes, Box<Response>> {
+pub async fn read_body(mut body: Body, settings: &HttpSettings) -> Result<Bytes, Box<Refused>> {
     let limit = settings.max_body_bytes;
     if body.size_hint().lower() <= limit as u64 {
         match tokio::time::timeout(settings.read_timeout, Limited::new(&mut body, limit).collect()).await {
             Ok(Ok(collected)) => return Ok(collected.to_bytes()),
             Ok(Err(error)) if error.is::<LengthLimitError>() => {}
             Ok(Err(_)) => {
-                return Err(rejection(StatusCode::BAD_REQUEST, None, "The request body is incomplete").into());
+                return Err(Refused::new(StatusCode::BAD_REQUEST, "The request body is incomplete"));
             }
             Err(_) => {
-                return Err(
-                    rejection(StatusCode::REQUEST_TIMEOUT, None, "The request body took too long").into()
-                );
+                return Err(Refused::new(StatusCode::REQUEST_TIMEOUT, "The request body took too long"));
             }
         }
     }
     let rest = body.into_data_stream().take_while(|chunk| std::future::ready(chunk.is_ok())).count();
     tokio::spawn(tokio::time::timeout(LINGER, rest));
-    Err(rejection(
+    Err(Refused::new(
         StatusCode::PAYLOAD_TOO_LARGE,
-        None,
-        &format!("The request body is over the limit of {limit} bytes"),
-    )
-    .into())
+        format!("The request body is over the limit of {limit} bytes"),
+    ))
 }
 
-fn api_key(headers: &HeaderMap) -> Option<&[u8]> {
-    let bearer = || {
-        let (scheme, token) = headers.get(AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
-        scheme.eq_ignore_ascii_case(b"bearer ").then_some(token.trim_ascii())
-    };
-    headers.get(API_KEY).map(HeaderValue::as_bytes).or_else(bearer)
-}
+impl<'a> Arrival<'a> {
+    pub fn new(gateway: &'a Gateway, head: &'a Parts) -> Result<Arrival<'a>, Box<Refused>> {
+        let snapshot = gateway.snapshot();
+        let forbidden = |message| Refused::new(StatusCode::FORBIDDEN, message);
+        let connection =
+            head.extensions.get::<Arc<Connection>>().ok_or_else(|| forbidden("No connection"))?;
+        let settings = &snapshot.config.settings.http;
+        check_origin(&head.headers, connection.local.ip(), settings).map_err(forbidden)?;
+        let source = source_of(&head.headers, connection.peer.ip(), settings).map_err(forbidden)?;
+        let arrival = Arrival { gateway, head, connection, snapshot, source };
 
-fn unauthorized() -> Box<Response> {
-    let message = "No valid credential: send an API key in `Api-Key` or `Authorization: Bearer`";
-    let response = rejection(StatusCode::UNAUTHORIZED, None, message);
-    with_header(response, WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")).into()
-}
-
-/// Keeps a web page from reaching the gateway through its visitor's browser, DNS rebinding included.
-fn check_origin(headers: &HeaderMap, local: IpAddr, settings: &HttpSettings) -> Result<(), &'static str> {
-    let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    let name =
-        host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
-    let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
-    let is_ours = address.is_ok_and(|address| address.is_loopback() || address == local.to_canonical())
-        || name.eq_ignore_ascii_case("localhost")
-        || settings
-            .allowed_hosts
-            .iter()
-            .any(|allowed| allowed.eq_ignore_ascii_case(name) || allowed.eq_ignore_ascii_case(host));
-    if !is_ours {
-        return Err("This Host is not allowed; the operator can add it to `http.allowed_hosts`");
+        let needs_certificate = arrival
+            .snapshot
+            .upstreams
+            .tls
+            .as_ref()
+            .is_some_and(|tls| tls.clients == ClientCertificates::Required);
+        if needs_certificate
+            && !connection
+                .certificate
+                .as_ref()
+                .is_some_and(|certificate| arrival.snapshot.directory.trusts(certificate))
+        {
+            return Err(arrival.refuse(&Rejection::Invalid("the certificate is not known")));
+        }
+        Ok(arrival)
     }
-    let is_allowed = |origin: &str| {
-        origin.split_once("://").is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host))
-            || settings
-                .allowed_origins
-                .iter()
-                .any(|allowed| allowed.trim_end_matches('/').eq_ignore_ascii_case(origin))
-    };
-    match headers.get_all(ORIGIN).iter().all(|origin| origin.to_str().is_ok_and(is_allowed)) {
-        true => Ok(()),
-        false => Err("This Origin is not allowed; the operator can add it to `http.allowed_origins`"),
+
+    pub fn with_presented<T>(&self, act: impl FnOnce(&Presented<'_>) -> T) -> T {
+        act(&self.presented(&|| self.reached_url()))
+    }
+
+    /// The gateway's URL as this client wrote it, without a path.
+    pub fn reached_url(&self) -> String {
+        self.snapshot.config.settings.http.public_url.as_ref().map_or_else(
+            || format!("{}://{}", self.connection.scheme, self.header(&HOST).unwrap_or_default()),
+            |public| public.0.clone(),
+        )
+    }
+
+    pub fn dpop_proof(&self) -> Option<&'a str> {
+        self.header(&DPOP).filter(|_| self.head.headers.get_all(DPOP).iter().count() == 1)
+    }
+
+    pub fn required_scopes(&self) -> BTreeSet<&str> {
+        self.snapshot
+            .config
+            .settings
+            .issuers
+            .values()
+            .flat_map(|issuer| &issuer.required_scopes)
+            .map(|scope| scope.as_str())
+            .collect()
+    }
+
+    pub fn refuse(&self, rejection: &Rejection) -> Box<Refused> {
+        if let Some(wait) = self.gateway.note_failed_login(self.source, rejection) {
+            let refused =
+                Refused::new(StatusCode::TOO_MANY_REQUESTS, "Too many failed logins from this address");
+            return Box::new(Refused { retry_after: Some(wait), ..*refused });
+        }
+        let (status, error) = match rejection {
+            Rejection::Missing => (StatusCode::UNAUTHORIZED, None),
+            Rejection::Scope(_) => (StatusCode::FORBIDDEN, Some("insufficient_scope")),
+            Rejection::IssuerDown => (StatusCode::SERVICE_UNAVAILABLE, None),
+            Rejection::TooMany => (StatusCode::TOO_MANY_REQUESTS, None),
+            // Mastio's answer to a wrong secret.
+            _ if self.admin_secret().is_some() => (StatusCode::FORBIDDEN, None),
+            _ => (StatusCode::UNAUTHORIZED, Some("invalid_token")),
+        };
+        let scopes = if let Rejection::Scope(needed) = rejection {
+            needed.clone()
+        } else {
+            Vec::from_iter(self.required_scopes()).join(" ")
+        };
+        let has_issuers = !self.snapshot.config.settings.issuers.is_empty();
+        let metadata =
+            has_issuers.then(|| format!("{}{METADATA_PATH}{}", self.reached_url(), self.head.uri.path()));
+        let parameters = [
+            ("error", error.map(str::to_owned)),
+            ("resource_metadata", metadata),
+            ("scope", Some(scopes).filter(|all| !all.is_empty())),
+        ];
+        let parameters = parameters.iter().filter_map(|(name, value)| {
+            Some(format!("{name}=\"{}\"", value.as_ref()?.replace(['"', '\\'], "")))
+        });
+        let challenge = format!("Bearer {}", Vec::from_iter(parameters).join(", ")).trim_end().parse().ok();
+        let message = format!(
+            "No valid credential ({rejection}): send an API key in `Api-Key`, or a key or token in `Authorization: Bearer`"
+        );
+        Box::new(Refused { challenge, ..*Refused::new(status, message) })
+    }
+
+    fn presented<'b>(&'b self, reached_url: &'b (dyn Fn() -> String + Sync)) -> Presented<'b> {
+        let authorization = || match self.header(&AUTHORIZATION)?.split_once(' ')? {
+            (scheme, secret) if scheme.eq_ignore_ascii_case("bearer") => Some(Secret::Bearer(secret.trim())),
+            (scheme, token) if scheme.eq_ignore_ascii_case("dpop") => {
+                Some(Secret::Dpop(token.trim(), self.dpop_proof()))
+            }
+            _ => None,
+        };
+        let public_url = self.snapshot.config.settings.http.public_url.as_ref();
+        Presented {
+            secret: self
+                .admin_secret()
+                .or_else(|| self.header(&API_KEY))
+                .map(Secret::ApiKey)
+                .or_else(authorization),
+            certificate: self.connection.certificate.as_ref(),
+            source: self.source,
+            method: self.head.method.as_str(),
+            path: self.head.uri.path(),
+            own_urls: public_url.map_or(&self.connection.own_urls, |public| std::slice::from_ref(&public.0)),
+            reached_url,
+        }
+    }
+
+    fn admin_secret(&self) -> Option<&'a str> {
+        self.head.uri.path().starts_with("/v1/admin/").then(|| self.header(&ADMIN_SECRET)).flatten()
+    }
+
+    fn header(&self, name: &HeaderName) -> Option<&'a str> {
+        self.head.headers.get(name)?.to_str().ok()
+    }
+}
+
+impl Refused {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Box<Refused> {
+        Box::new(Refused { status, message: message.into(), challenge: None, retry_after: None })
+    }
+
+    /// With a `detail`, as Mastio's routes have it.
+    pub fn plain(self) -> Response {
+        let response = plain_fault(self.status, &self.message);
+        self.finish(response)
+    }
+
+    fn finish(self, mut response: Response) -> Response {
+        response.headers_mut().extend(self.challenge.map(|challenge| (WWW_AUTHENTICATE, challenge)));
+        with_wait(response, self.retry_after)
+    }
+}
+
+/// As a JSON-RPC error.
+impl From<Box<Refused>> for Box<Response> {
+    fn from(refused: Box<Refused>) -> Box<Response> {
+        let response = rejection(refused.status, None, &refused.message);
+        Box::new(refused.finish(response))
     }
 }

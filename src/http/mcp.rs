@@ -10,7 +10,7 @@ use http::header::{ACCEPT, ALLOW};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
-use super::admission::{admit, read_body};
+use super::admission::{Refused, admit, read_body};
 use super::dialect::as_status;
 use super::methods::{self, Reply};
 use super::notices;
@@ -29,14 +29,16 @@ pub async fn handle(State(gateway): State<Arc<Gateway>>, request: HttpRequest) -
 }
 
 async fn route(gateway: Arc<Gateway>, head: Parts, body: HttpBody) -> Handled {
-    let mut visit = admit(gateway, &head)?;
+    let mut visit = admit(gateway, &head).await?;
     if head.method != Method::POST {
         return Box::pin(get_or_delete(visit, &head)).await;
     }
     let body = read_body(body, &visit.snapshot.config.settings.http).await?;
     // A slow sender must not keep a revoked key or an old policy alive.
     if !visit.is_current() {
-        visit = admit(visit.gateway, &head)?;
+        visit = visit.renewed().ok_or_else(|| {
+            Refused::new(StatusCode::UNAUTHORIZED, "The credential or the endpoint is gone")
+        })?;
     }
     match Body::parse(&body) {
         Ok(Body::One(message)) => post(visit, &head.headers, message).await,

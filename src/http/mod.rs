@@ -1,11 +1,14 @@
 //! The HTTP door.
 
+mod admin;
 mod admission;
+mod auth;
 mod dialect;
 mod listener;
 mod mcp;
 mod methods;
 mod notices;
+mod origin;
 mod response;
 
 use std::sync::Arc;
@@ -25,6 +28,8 @@ fn router(gateway: Arc<Gateway>) -> Router {
         .route("/api/mcp/{key}", any(mcp::handle))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
+        .merge(auth::routes())
+        .merge(admin::routes())
         .with_state(gateway)
 }
 

@@ -27,11 +27,7 @@ impl Whole {
     }
 
     pub fn respond(&self, id: Option<&Id>) -> Response {
-        let mut response = json(self.status, self.answer.response(id));
-        response
-            .headers_mut()
-            .extend(self.retry_after.map(|wait| (RETRY_AFTER, (wait.as_secs() + 1).into())));
-        response
+        with_wait(json(self.status, self.answer.response(id)), self.retry_after)
     }
 }
 
@@ -39,6 +35,20 @@ pub fn json(status: StatusCode, body: Bytes) -> Response {
     let mut response = Response::new(Body::from(body));
     *response.status_mut() = status;
     with_header(response, CONTENT_TYPE, HeaderValue::from_static("application/json"))
+}
+
+/// For the routes that are not MCP's. Their replies may hold a key, so none is to be cached.
+pub fn plain_json(status: StatusCode, body: &serde_json::Value) -> Response {
+    with_header(json(status, body.to_string().into()), CACHE_CONTROL, HeaderValue::from_static("no-store"))
+}
+
+pub fn plain_fault(status: StatusCode, detail: &str) -> Response {
+    plain_json(status, &serde_json::json!({"detail": detail}))
+}
+
+pub fn with_wait(mut response: Response, wait: Option<Duration>) -> Response {
+    response.headers_mut().extend(wait.map(|wait| (RETRY_AFTER, (wait.as_secs() + 1).into())));
+    response
 }
 
 /// A refusal by the transport, before any message is acted on.

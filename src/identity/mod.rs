@@ -1,63 +1,84 @@
 //! Credentials to a [`Caller`]. Nothing here knows of tools.
 
+mod certificate;
+mod claims;
+mod directory;
+mod dpop;
+mod issuer;
+mod login;
 mod principal;
+mod replay;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+pub use certificate::{Certificate, Enrolment};
+pub use directory::Directory;
+pub use issuer::{AccessToken, Issuer};
+pub use login::Logins;
+pub use principal::Principal;
 
-pub use principal::{Principal, PrincipalKind};
-
-use crate::config::{KeyDigest, Roster};
-use crate::digest::{random_hex, sha256};
-
-/// Everyone in the roster, and the keys that they are known by.
-pub struct Directory {
-    principals: Vec<Arc<Principal>>,
-    by_key: HashMap<KeyDigest, Arc<Principal>>,
-}
+use crate::config::KeyDigest;
+use crate::digest::random_hex;
+use crate::upstream::Behalf;
 
 /// Proof that a request came with a valid credential.
 #[derive(Clone)]
 pub struct Caller {
     principal: Arc<Principal>,
-    key: KeyDigest,
+    credential: Credential,
     source: IpAddr,
 }
 
-impl Directory {
-    pub fn new(roster: &Roster) -> Directory {
-        let mut directory = Directory { principals: Vec::new(), by_key: HashMap::default() };
-        for (kind, holders) in [(PrincipalKind::Agent, &roster.agents), (PrincipalKind::User, &roster.users)]
-        {
-            for (id, holder) in holders {
-                let principal = Arc::new(Principal::new(kind, id, holder, roster));
-                directory.by_key.extend(holder.keys.iter().map(|key| (*key, Arc::clone(&principal))));
-                directory.principals.push(principal);
-            }
-        }
-        directory
-    }
+#[derive(Clone)]
+enum Credential {
+    ApiKey(KeyDigest),
+    Certificate(Arc<Certificate>),
+    /// A token from Mastio's login, which stands for the certificate that logged in.
+    Login(login::LoginToken),
+    Token(Arc<AccessToken>),
+}
 
-    pub fn principals(&self) -> &[Arc<Principal>] {
-        &self.principals
-    }
+/// What a request shows of its sender.
+pub struct Presented<'a> {
+    pub secret: Option<Secret<'a>>,
+    pub certificate: Option<&'a Arc<Certificate>>,
+    pub source: IpAddr,
+    pub method: &'a str,
+    pub path: &'a str,
+    /// The gateway's own URLs, without a path. No header has a say in them.
+    pub own_urls: &'a [String],
+    /// The URL that the client believes it has reached, without its path.
+    pub reached_url: &'a (dyn Fn() -> String + Sync),
+}
 
-    /// Only digests are compared, so the time that this takes says nothing about a key.
-    pub fn identify(&self, api_key: &[u8], source: IpAddr) -> Option<Caller> {
-        self.holder_of(KeyDigest(sha256(api_key)), source)
-    }
+#[derive(Clone, Copy)]
+pub enum Secret<'a> {
+    ApiKey(&'a str),
+    /// An API key or an access token.
+    Bearer(&'a str),
+    /// An access token, and a proof of the key that it is bound to.
+    Dpop(&'a str, Option<&'a str>),
+}
 
-    /// The same caller as this directory knows them, if their credential still holds.
-    pub fn identify_again(&self, caller: &Caller) -> Option<Caller> {
-        self.holder_of(caller.key, caller.source)
-            .filter(|again| again.principal.id() == caller.principal.id())
-    }
-
-    fn holder_of(&self, key: KeyDigest, source: IpAddr) -> Option<Caller> {
-        self.by_key.get(&key).map(|principal| Caller { principal: Arc::clone(principal), key, source })
-    }
+/// Why a request has no caller. The words are for the audit and the client, and quote no credential.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Rejection {
+    #[error("no credential")]
+    Missing,
+    /// It was good once, so its holder should get a new one.
+    #[error("the credential has expired")]
+    Expired,
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("the claim `{0}` is missing or malformed")]
+    Claim(String),
+    #[error("the token lacks a scope")]
+    Scope(String),
+    #[error("the issuer's keys cannot be fetched")]
+    IssuerDown,
+    #[error("too many proofs in a short time")]
+    TooMany,
 }
 
 impl Caller {
@@ -71,13 +92,27 @@ impl Caller {
 
     /// How the caller authenticated, as policies see it.
     pub fn auth(&self) -> &'static str {
-        "api_key"
+        match self.credential {
+            Credential::ApiKey(_) => "api_key",
+            Credential::Certificate(_) => "certificate",
+            Credential::Login(_) => "dpop",
+            Credential::Token(_) => "token",
+        }
+    }
+
+    /// An access token goes along only to be exchanged at its own issuer.
+    pub fn behalf(&self) -> Behalf {
+        Behalf::Caller(if let Credential::Token(token) = &self.credential {
+            Some(Arc::clone(token) as _)
+        } else {
+            None
+        })
     }
 }
 
 /// A new API key, and the digest that the roster keeps of it.
 pub fn new_api_key() -> (String, KeyDigest) {
     let key = format!("gw_{}", random_hex::<24>());
-    let digest = KeyDigest(sha256(key.as_bytes()));
+    let digest = KeyDigest::of(key.as_bytes());
     (key, digest)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cedar_policy_core::ast::{
     Context, EntityUID, EntityUIDEntry, Expr, ExprKind, Literal, PartialValue, Request, UnaryOp, Value,
 };
+use cedar_policy_core::entities::{Entities, NoEntitiesSchema, TCComputation};
 use cedar_policy_core::evaluator::{EvaluationError, Evaluator};
 use cedar_policy_core::extensions::Extensions;
 use smol_str::SmolStr;
@@ -19,7 +20,7 @@ use crate::json::Json;
 /// The policies whose scope holds for one principal and action.
 pub struct Slice<'a> {
     policies: &'a Policies,
-    subject: &'a Subject,
+    subject: Arc<Subject>,
     target: &'a Target,
     rules: Vec<&'a Rule>,
     unvalidated: Vec<&'a Rule>,
@@ -55,14 +56,15 @@ enum Rank {
 }
 
 impl Policies {
-    /// `None` if the principal or the action is not of this configuration.
+    /// `None` if the action is not of this configuration.
     pub fn slice(&self, principal: &Principal, action: Action<'_>) -> Option<Slice<'_>> {
-        let (subject, target) = (self.subjects.get(principal.id())?, self.targets.get(action)?);
+        let (subject, target) = (self.subject(principal), self.targets.get(action)?);
+        let candidates = self.index.candidates(&subject, target);
         let mut slice =
             Slice { policies: self, subject, target, rules: Vec::with_capacity(8), unvalidated: Vec::new() };
-        for number in self.index.candidates(subject, target) {
+        for number in candidates {
             let rule = self.rules.get(number)?;
-            if !rule.principal.admits(&subject.uid) || !rule.admits(target) {
+            if !rule.principal.admits(&slice.subject.uid) || !rule.admits(target) {
                 continue;
             }
             if target.unvalidated.contains(&number) { &mut slice.unvalidated } else { &mut slice.rules }
@@ -117,7 +119,8 @@ impl<'a> Slice<'a> {
         let (principal, action, resource) =
             (known(&self.subject.uid), known(&self.target.action), known(&self.target.resource));
         let request = Request::new_unchecked(principal, action, resource, Some(context));
-        let evaluator = Evaluator::new(request, &self.policies.entities, Extensions::all_available());
+        let entities = self.entities();
+        let evaluator = Evaluator::new(request, &entities, Extensions::all_available());
 
         let mut findings = Findings::default();
         let mut may_permit = false;
@@ -154,6 +157,23 @@ impl<'a> Slice<'a> {
             findings.causes.push(self.no_permit());
         }
         findings
+    }
+
+    /// All that these policies can reach. The caller's own come first, since a token may add to the roster's.
+    fn entities(&self) -> Entities {
+        let action =
+            self.target.action_entity.iter().filter(|_| self.rules.iter().any(|rule| rule.mentions_action));
+        let own = self.subject.entities.iter().chain(&self.target.resource_entity).chain(action);
+        let mut seen = foldhash::HashSet::default();
+        let has_named = self.rules.iter().any(|rule| !rule.named.is_empty());
+        let all = own
+            .chain(self.rules.iter().flat_map(|rule| &rule.named))
+            .filter(|entity| !has_named || seen.insert(entity.uid()));
+        let (no_schema, extensions) = (None::<&NoEntitiesSchema>, Extensions::all_available());
+        // It fails only on two entities with one uid. Without entities, every permit that reads one errors.
+        Entities::new()
+            .add_entities(all.cloned(), no_schema, TCComputation::AssumeAlreadyComputed, extensions)
+            .unwrap_or_default()
     }
 
     /// The reason is that of the first permit in scope that has one: normally a standard one.

@@ -4,13 +4,11 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use cedar_policy_core::ast::{Entity, EntityUID, PartialValue, Value};
-use cedar_policy_core::entities::{Entities, NoEntitiesSchema, TCComputation};
-use cedar_policy_core::extensions::Extensions;
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::names::{self, ACTION, APP_ROLES, ENDPOINT, GATEWAY, GROUP, SERVER, TOOL};
-use super::server_action::{NO_FIELDS, ServerAction};
+use super::server_action::{AREA, NO_FIELDS, ServerAction};
 use crate::catalog::{Catalog, Fields, Source, Tool};
 use crate::config::{Config, Privileges};
 use crate::identity::{Directory, Principal};
@@ -25,6 +23,8 @@ pub enum Action<'a> {
     OpenSession {
         endpoint: &'a str,
     },
+    /// Reading through the admin API, and changing through it.
+    Inspect,
     Administer,
     Server(ServerAction, &'a str),
 }
@@ -39,6 +39,9 @@ pub struct Target {
     pub tool: Option<Arc<Tool>>,
     /// The arguments of what is not a tool.
     other_fields: &'static Fields,
+    /// Those of the resource and the action.
+    pub resource_entity: Option<Arc<Entity>>,
+    pub action_entity: Option<Arc<Entity>>,
     /// Where the index files the rules that can apply.
     pub buckets: Vec<usize>,
     /// The rules that no longer validate against this tool.
@@ -49,6 +52,7 @@ pub struct Targets {
     /// The tools, in the catalog's order, and then the others.
     pub all: Vec<Target>,
     unknown_tool: usize,
+    inspect: usize,
     administer: usize,
     sessions: HashMap<SmolStr, usize>,
     /// Where each server's actions begin, in the order of `ServerAction::ALL`.
@@ -60,6 +64,8 @@ pub struct Subject {
     pub uid: Arc<EntityUID>,
     /// The index's numbers for the principal and its groups.
     pub anchors: Vec<usize>,
+    /// Its own entity, and those that its attributes lead to.
+    pub entities: Vec<Arc<Entity>>,
 }
 
 impl Target {
@@ -71,6 +77,8 @@ impl Target {
             server: None,
             tool: None,
             other_fields: &NO_FIELDS,
+            resource_entity: None,
+            action_entity: None,
             buckets: Vec::new(),
             unvalidated: Vec::new(),
         }
@@ -107,7 +115,9 @@ impl Targets {
             all.len() - 1
         };
         let unknown_tool = add(Target::new(names::UNKNOWN_TOOL, &[names::CALL], TOOL.uid("")));
-        let administer = add(Target::new(names::ADMINISTER, &[], GATEWAY.uid("gatewright")));
+        let [inspect, administer] = [names::INSPECT, names::ADMINISTER].map(|name| {
+            add(Target { other_fields: &AREA, ..Target::new(name, &[], GATEWAY.uid("gatewright")) })
+        });
         let endpoints = catalog.endpoints.keys().chain([&catalog.aggregate.key]);
         let sessions = endpoints
             .map(|key| (key.clone(), add(Target::new(names::OPEN_SESSION, &[], ENDPOINT.uid(key.clone())))));
@@ -121,7 +131,7 @@ impl Targets {
                 ..Target::new(action.name(), &["upstream", names::CALL], SERVER.uid(key.clone()))
             }));
         }
-        Targets { sessions, servers, all, unknown_tool, administer }
+        Targets { sessions, servers, all, unknown_tool, inspect, administer }
     }
 
     pub fn get(&self, action: Action<'_>) -> Option<&Target> {
@@ -129,6 +139,7 @@ impl Targets {
             Action::Tool(index) => index,
             Action::UnknownTool => self.unknown_tool,
             Action::OpenSession { endpoint } => *self.sessions.get(endpoint)?,
+            Action::Inspect => self.inspect,
             Action::Administer => self.administer,
             Action::Server(action, key) => {
                 self.servers.get(key)? + ServerAction::ALL.iter().position(|one| *one == action)?
@@ -137,7 +148,12 @@ impl Targets {
     }
 }
 
-pub fn build(config: &Config, catalog: &Catalog, directory: &Directory, targets: &Targets) -> Entities {
+pub fn build(
+    config: &Config,
+    catalog: &Catalog,
+    directory: &Directory,
+    targets: &Targets,
+) -> HashMap<EntityUID, Arc<Entity>> {
     let mut all = Vec::new();
     for principal in directory.principals() {
         all.extend(principal_entities(principal));
@@ -159,10 +175,21 @@ pub fn build(config: &Config, catalog: &Catalog, directory: &Directory, targets:
     for target in targets.all.iter().filter(|target| actions.insert(&target.action)) {
         all.push(entity((*target.action).clone(), Vec::new(), target.groups.clone()));
     }
-    let (no_schema, extensions) = (None::<&NoEntitiesSchema>, Extensions::all_available());
-    // It fails only on two entities with one uid. Without entities, every permit that reads one errors.
-    Entities::from_entities(all, no_schema, TCComputation::AssumeAlreadyComputed, extensions)
-        .unwrap_or_default()
+    all.into_iter().map(|entity| (entity.uid().clone(), Arc::new(entity))).collect()
+}
+
+/// An entity that is named in a condition, with all that can be reached from it.
+pub fn reachable(
+    uid: &EntityUID,
+    all: &HashMap<EntityUID, Arc<Entity>>,
+) -> impl Iterator<Item = Arc<Entity>> {
+    let apps = names::AGENT.id_of(uid).or(names::USER.id_of(uid)).and_then(|id| all.get(&APP_ROLES.uid(id)));
+    all.get(uid).into_iter().chain(apps).cloned()
+}
+
+pub fn of_principal(principal: &Principal) -> Vec<Arc<Entity>> {
+    let principals = [principal].into_iter().chain(principal.acts_for.as_deref());
+    principals.flat_map(principal_entities).map(Arc::new).collect()
 }
 
 fn principal_entities(principal: &Principal) -> [Entity; 2] {
@@ -177,6 +204,10 @@ fn principal_entities(principal: &Principal) -> [Entity; 2] {
         ("bindings", Value::set(bindings, None)),
         ("capabilities", strings(&principal.capabilities)),
     ];
+    attributes.push(("scopes", strings(&principal.scopes)));
+    attributes.extend(principal.issuer.clone().map(|issuer| ("issuer", issuer.into())));
+    attributes
+        .extend(principal.acts_for.as_ref().map(|user| ("acts_for", names::principal_uid(user).into())));
     attributes.extend(privileges(&principal.privileges));
     let groups = principal.groups.iter().map(|group| GROUP.uid(group.clone()));
     let roles = principal.apps.iter().map(|(app, role)| (app.clone(), PartialValue::from(*role)));

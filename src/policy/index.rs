@@ -61,6 +61,7 @@ impl Index {
         Subject {
             anchors: self.anchors(groups.iter().chain([&uid])).into_iter().flatten().collect(),
             uid: Arc::new(uid),
+            entities: super::entities::of_principal(principal),
         }
     }
 

@@ -14,9 +14,10 @@ mod server_action;
 mod validate;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use cedar_policy_core::entities::Entities;
 use foldhash::HashMap;
+use parking_lot::RwLock;
 use smol_str::SmolStr;
 
 pub use context::{Facts, Given};
@@ -25,16 +26,18 @@ pub use entities::Action;
 pub use server_action::ServerAction;
 pub use validate::Accepted;
 
-use self::entities::{Subject, Target, Targets};
+use self::entities::{Subject, Targets};
 use self::index::Index;
 use self::rule::Rule;
 use crate::catalog::Catalog;
 use crate::config::{Config, Problems, Severity};
-use crate::identity::Directory;
+use crate::identity::{Directory, Principal};
 use crate::meter::RateSpec;
 
 /// The file that `init` writes, which holds every built-in rule.
 pub const STANDARD_FILE: &str = "policies/standard.cedar";
+
+const MAX_REMEMBERED_SUBJECTS: usize = 20_000;
 
 /// The reasons that the gateway itself gives, or that choose how a refusal is written.
 pub mod reason {
@@ -54,11 +57,14 @@ pub mod reason {
     pub const POLICY_UNVALIDATED: &str = "policy_unvalidated";
 }
 
+/// The fingerprints of a principal and of the user whom it acts for.
+type SubjectKey = (SmolStr, Option<SmolStr>);
+
 /// Validated policies, with everything that they can refer to.
 pub struct Policies {
     rules: Vec<Rule>,
-    entities: Entities,
-    subjects: HashMap<SmolStr, Subject>,
+    /// Made on first use.
+    subjects: RwLock<HashMap<SubjectKey, Arc<Subject>>>,
     targets: Targets,
     index: Index,
     /// To be given to the next build.
@@ -79,17 +85,36 @@ impl Policies {
         accepted: &Accepted,
         problems: &mut Problems,
     ) -> Option<Policies> {
-        let rules = rule::parse_all(&config.policies, problems);
+        let mut rules = rule::parse_all(&config.policies, problems);
         (problems.count(Severity::Error) == 0).then_some(())?;
         let mut targets = Targets::new(config, catalog);
         let accepted = validate::validate(&rules, &mut targets, config, catalog, accepted, problems)?;
         let index = Index::new(&rules);
-        targets.all.iter_mut().for_each(|target: &mut Target| target.buckets = index.buckets_for(target));
-        let subjects =
-            directory.principals().iter().map(|principal| (principal.id().clone(), index.subject(principal)));
-        let subjects = subjects.collect();
-        let entities = entities::build(config, catalog, directory, &targets);
-        Some(Policies { rules, entities, subjects, targets, index, accepted })
+        let all = entities::build(config, catalog, directory, &targets);
+        for target in &mut targets.all {
+            target.buckets = index.buckets_for(target);
+            (target.resource_entity, target.action_entity) =
+                (all.get(&*target.resource).cloned(), all.get(&*target.action).cloned());
+        }
+        for rule in &mut rules {
+            let named = rule.policy.non_scope_constraints().into_iter().flat_map(rule::entities_in);
+            rule.named = named.flat_map(|uid| entities::reachable(uid, &all)).collect();
+        }
+        Some(Policies { rules, subjects: RwLock::default(), targets, index, accepted })
+    }
+
+    fn subject(&self, principal: &Principal) -> Arc<Subject> {
+        let fingerprint = principal.fingerprint();
+        if let Some(subject) = self.subjects.read().get(&fingerprint) {
+            return Arc::clone(subject);
+        }
+        let subject = Arc::new(self.index.subject(principal));
+        let mut subjects = self.subjects.write();
+        if subjects.len() >= MAX_REMEMBERED_SUBJECTS {
+            subjects.clear();
+        }
+        subjects.insert(fingerprint, Arc::clone(&subject));
+        subject
     }
 
     pub fn count(&self) -> usize {

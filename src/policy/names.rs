@@ -5,11 +5,13 @@ use std::sync::LazyLock;
 use cedar_policy_core::ast::{Eid, EntityType, EntityUID, Name};
 use smol_str::SmolStr;
 
-use crate::identity::{Principal, PrincipalKind};
+use crate::config::PrincipalType;
+use crate::identity::Principal;
 
 pub const CALL: &str = "call";
 pub const UNKNOWN_TOOL: &str = "unknown_tool";
 pub const OPEN_SESSION: &str = "open_session";
+pub const INSPECT: &str = "inspect";
 pub const ADMINISTER: &str = "administer";
 
 /// The groups in `call`, one for each kind of tool.
@@ -52,7 +54,7 @@ impl Type {
 
 /// Those that exist whatever the tools are.
 pub fn fixed_actions<'a>() -> impl Iterator<Item = &'a str> {
-    let others = [CALL, UNKNOWN_TOOL, OPEN_SESSION, ADMINISTER].into_iter().chain(TOOL_KINDS);
+    let others = [CALL, UNKNOWN_TOOL, OPEN_SESSION, INSPECT, ADMINISTER].into_iter().chain(TOOL_KINDS);
     others.chain(super::ServerAction::ALL.map(super::ServerAction::name))
 }
 
@@ -62,10 +64,7 @@ pub fn is_group(uid: &EntityUID) -> bool {
 }
 
 pub fn principal_uid(principal: &Principal) -> EntityUID {
-    match principal.kind {
-        PrincipalKind::Agent => AGENT.uid(principal.id().clone()),
-        PrincipalKind::User => USER.uid(principal.id().clone()),
-    }
+    if principal.kind == PrincipalType::User { &USER } else { &AGENT }.uid(principal.id().clone())
 }
 
 #[expect(clippy::expect_used, reason = "it is given only identifiers written in this folder")]

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cedar_policy_core::ast::{
-    ActionConstraint, Effect, EntityReference, EntityType, EntityUID, ExprKind, Literal, Policy,
-    PrincipalOrResourceConstraint as Constraint, Var,
+    ActionConstraint, Effect, Entity, EntityReference, EntityType, EntityUID, Expr, ExprKind, Literal,
+    Policy, PrincipalOrResourceConstraint as Constraint, Var,
 };
 use cedar_policy_core::parser::parse_policyset;
 use foldhash::HashMap;
@@ -26,6 +26,9 @@ pub struct Rule {
     pub reads: Reads,
     /// The context attributes that it reads, as a set of bits.
     pub attributes: context::Attributes,
+    /// The entities that its condition names, and whether it mentions the action.
+    pub named: Vec<Arc<Entity>>,
+    pub mentions_action: bool,
     pub principal: Scope,
     pub resource: Scope,
     pub file: Arc<SourceFile>,
@@ -100,6 +103,8 @@ impl Rule {
             attributes: context::Attributes::read_by(&reads),
             principal: Scope::new(policy.principal_constraint().as_inner()),
             resource: Scope::new(policy.resource_constraint().as_inner()),
+            named: Vec::new(),
+            mentions_action: mentions(&policy, Var::Action),
             file: Arc::clone(file),
             policy,
             annotations,
@@ -163,17 +168,12 @@ impl Rule {
     }
 
     pub fn condition_mentions(&self, variable: Var) -> bool {
-        let mut parts =
-            self.policy.non_scope_constraints().into_iter().flat_map(|condition| condition.subexpressions());
-        parts.any(|part| matches!(part.expr_kind(), ExprKind::Var(mentioned) if *mentioned == variable))
+        mentions(&self.policy, variable)
     }
 
     /// Every entity that it names, in its scope or its condition.
     pub fn entities(&self) -> impl Iterator<Item = &EntityUID> {
-        self.policy.condition_ref().subexpressions().filter_map(|part| match part.expr_kind() {
-            ExprKind::Lit(Literal::EntityUID(uid)) => Some(&**uid),
-            _ => None,
-        })
+        entities_in(self.policy.condition_ref())
     }
 
     pub fn error(&self, message: impl Into<String>) -> Problem {
@@ -207,4 +207,17 @@ impl Scope {
     pub fn is_open(&self) -> bool {
         self.anchor.is_none() && self.entity_type.is_none()
     }
+}
+
+pub fn entities_in(expr: &Expr) -> impl Iterator<Item = &EntityUID> {
+    expr.subexpressions().filter_map(|part| match part.expr_kind() {
+        ExprKind::Lit(Literal::EntityUID(uid)) => Some(&**uid),
+        _ => None,
+    })
+}
+
+fn mentions(policy: &Policy, variable: Var) -> bool {
+    let mut parts =
+        policy.non_scope_constraints().into_iter().flat_map(|condition| condition.subexpressions());
+    parts.any(|part| matches!(part.expr_kind(), ExprKind::Var(mentioned) if *mentioned == variable))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::rule::Rule;
+use super::server_action::AREA;
 use super::{ServerAction, names};
 use crate::catalog::{Catalog, Fields, Shape};
 
@@ -24,6 +25,9 @@ entity Agent, User in [Group] {
   apps: AppRoles,
   bindings: Set<Server>,
   capabilities: Set<String>,
+  scopes: Set<String>,
+  issuer?: String,
+  acts_for?: User,
 };
 
 entity Tool in [Server] {
@@ -49,7 +53,8 @@ pub fn write(catalog: &Catalog, rules: &[Rule]) -> String {
     schema += &format!("action {call};\naction {kinds} in [{call}];\n", call = quoted(names::CALL));
     let none = Fields::new();
     schema += &action(names::OPEN_SESSION, None, "Endpoint", &none);
-    schema += &action(names::ADMINISTER, None, "Gateway", &none);
+    schema += &action(names::INSPECT, None, "Gateway", &AREA);
+    schema += &action(names::ADMINISTER, None, "Gateway", &AREA);
     schema += &action(names::UNKNOWN_TOOL, Some(names::CALL), "Tool", &none);
     for server_action in ServerAction::ALL {
         schema += &action(server_action.name(), Some("upstream"), "Server", server_action.fields());

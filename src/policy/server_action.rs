@@ -52,6 +52,9 @@ impl ServerAction {
     }
 }
 
+/// The part of the admin API that a request is for.
+pub(super) static AREA: LazyLock<Fields> = LazyLock::new(|| one_string("area"));
+
 pub(super) static NO_FIELDS: Fields = Fields::new();
 
 fn one_string(name: &str) -> Fields {

@@ -10,7 +10,7 @@ use url::Position;
 use super::client::read_body;
 use super::destination::{Builder, Destination, Fault};
 use super::environment::Marks;
-use super::{Client, Environment, Failure};
+use super::{Behalf, Failure, Surroundings};
 use crate::config::{
     AuthenticationType, Connection, ConnectorFile, Place, Placed, Problems, UpstreamSettings,
 };
@@ -19,7 +19,7 @@ const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 pub struct Backend {
     destination: Result<Destination, Failure>,
-    client: Client,
+    connection: Connection,
     limits: UpstreamSettings,
     slots: Semaphore,
 }
@@ -43,33 +43,46 @@ impl Backend {
     pub fn new(
         file: &Placed<ConnectorFile>,
         limits: UpstreamSettings,
-        environment: &Environment,
-        client: &Client,
+        around: Surroundings<'_>,
         problems: &mut Problems,
     ) -> Backend {
-        let destination = destination(&file.configuration, &file.place.at("configuration"), environment);
+        let destination = destination(&file.configuration, &file.place.at("configuration"), around);
         Backend {
             destination: destination.map_err(|fault| fault.report(problems)),
-            client: client.clone(),
+            connection: file.configuration.clone(),
             limits,
             slots: Semaphore::new(limits.max_concurrency.get()),
         }
     }
 
+    /// Whether a reload can keep this value, with its tokens, in place of `other`.
+    pub fn is_same_as(&self, other: &Backend) -> bool {
+        let fingerprints = [self, other]
+            .map(|backend| backend.destination.as_ref().ok().map(|destination| &destination.fingerprint));
+        matches!(fingerprints, [Some(own), Some(others)] if own == others)
+            && (&self.connection, self.limits) == (&other.connection, other.limits)
+    }
+
     /// A reply is a success, or a 4xx that the caller can learn from. A refusal of the gateway's own
     /// credential is not one of those.
-    pub async fn send(&self, bound: BackendRequest) -> Result<BackendReply, Failure> {
+    pub async fn send(&self, bound: BackendRequest, behalf: &Behalf) -> Result<BackendReply, Failure> {
         let destination = self.destination.as_ref().map_err(Failure::clone)?;
         let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
         let exchange = async {
-            let (head, body) = self.client.send(request(destination, bound)?).await?.into_parts();
+            let (response, bearer) = destination.send(request(destination, bound)?, behalf).await?;
+            let (head, body) = response.into_parts();
+            let masks = || bearer.iter().map(|bearer| &bearer.mask).chain([&*destination.mask]);
             let ours_refused = matches!(head.status.as_u16(), 401 | 403 | 407);
             if ours_refused || !(head.status.is_success() || head.status.is_client_error()) {
                 return Err(Failure::Status(head.status));
             }
-            let body = destination.mask.json(read_body(body, self.limits.max_reply_bytes).await?);
+            let body = read_body(body, self.limits.max_reply_bytes).await?;
+            let body = masks().fold(body, |body, mask| mask.json(body));
             let text = str::from_utf8(&body).map_err(|_| Failure::Malformed("it is not UTF-8 text"))?;
-            Ok(BackendReply { status: head.status, text: destination.mask.text(text) })
+            Ok(BackendReply {
+                status: head.status,
+                text: masks().fold(text.to_owned(), |text, mask| mask.text(&text)),
+            })
         };
         tokio::time::timeout(self.limits.timeout, exchange).await.map_err(|_| Failure::Timeout)?
     }
@@ -98,9 +111,10 @@ fn request(destination: &Destination, bound: BackendRequest) -> Result<Request<F
 fn destination(
     connection: &Connection,
     place: &Place,
-    environment: &Environment,
+    around: Surroundings<'_>,
 ) -> Result<Destination, Fault> {
-    let mut builder = Builder::new(environment, Marks::Percent);
+    let mut builder = Builder::new(around, Marks::Percent);
+    builder.secure(connection.ca.as_deref(), connection.oauth.as_ref(), place)?;
     let scalar = |place: &Place| Fault::Invalid(place.error("this must be a string, a number or a boolean"));
     for (name, value) in &connection.headers {
         let place = place.at("headers").at(name);

@@ -1,15 +1,20 @@
 //! A URL and the credentials that go with it.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use http::header::{AUTHORIZATION, HOST, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
 use url::{Position, Url};
 
-use super::environment::Marks;
-use super::{Environment, Failure, Mask};
-use crate::config::{Place, Problem, Problems};
+use super::environment::{Expanded, Marks};
+use super::oauth::{Bearer, OAuth};
+use super::{Behalf, Client, Environment, Failure, Mask};
+use crate::config::{OAuthSettings, Place, Problem, Problems, Settings, is_safe_url};
 
 /// A header, parameter or variable with one of these in its name holds a secret, even if it is written out.
 const SECRET_WORDS: [&str; 7] = ["auth", "key", "token", "secret", "password", "cookie", "credential"];
@@ -19,11 +24,45 @@ pub struct Destination {
     pub uri: Uri,
     pub headers: HeaderMap,
     pub mask: Arc<Mask>,
+    /// Of all that was filled in or read, so that a changed secret or authority makes a new destination.
+    pub fingerprint: String,
+    client: Client,
+    oauth: Option<OAuth>,
+}
+
+/// What is needed to turn an upstream's entry into a destination.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub dir: &'a Path,
+    pub environment: &'a Environment,
+    pub client: &'a Client,
+    pub settings: &'a Settings,
+}
+
+impl Destination {
+    /// Returns the access token that went along, if any, since the reply must be masked for it too.
+    pub async fn send(
+        &self,
+        mut request: Request<Full<Bytes>>,
+        behalf: &Behalf,
+    ) -> Result<(Response<Incoming>, Option<Arc<Bearer>>), Failure> {
+        let Some(oauth) = &self.oauth else { return Ok((self.client.send(request).await?, None)) };
+        let bearer = Box::pin(oauth.bearer(behalf)).await?;
+        request.headers_mut().insert(AUTHORIZATION, bearer.header.clone());
+        let response = Box::pin(self.client.send(request)).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            bearer.is_refused.store(true, std::sync::atomic::Ordering::Relaxed);
+        }
+        Ok((response, Some(bearer)))
+    }
 }
 
 /// Collects the parts of a destination, and notes which of them are secret.
 pub struct Builder<'a> {
-    environment: &'a Environment,
+    around: Surroundings<'a>,
+    client: Client,
+    oauth: Option<OAuth>,
+    filled_in: Vec<u8>,
     marks: Marks,
     headers: HeaderMap,
     parameters: Vec<(String, String)>,
@@ -31,7 +70,7 @@ pub struct Builder<'a> {
 }
 
 pub enum Fault {
-    /// The files are right, but this process lacks a variable. Only this upstream's calls stop.
+    /// The files are right, but a secret has no value. Only this upstream's calls stop.
     Unresolved(Problem),
     Invalid(Problem),
 }
@@ -47,8 +86,62 @@ impl Fault {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(environment: &'a Environment, marks: Marks) -> Builder<'a> {
-        Builder { environment, marks, headers: HeaderMap::new(), parameters: Vec::new(), secrets: Vec::new() }
+    pub fn new(around: Surroundings<'a>, marks: Marks) -> Builder<'a> {
+        let (headers, parameters, secrets, filled_in) = Default::default();
+        Builder {
+            around,
+            client: around.client.clone(),
+            oauth: None,
+            filled_in,
+            marks,
+            headers,
+            parameters,
+            secrets,
+        }
+    }
+
+    /// `place` is that of the entry which has the keys `ca` and `oauth`.
+    pub fn secure(
+        &mut self,
+        ca: Option<&str>,
+        oauth: Option<&OAuthSettings>,
+        place: &Place,
+    ) -> Result<(), Fault> {
+        self.client = self.client_for(ca, place)?;
+        let Some(oauth) = oauth else { return Ok(()) };
+        let place = place.at("oauth");
+        let mut settings = oauth.clone();
+        settings.token_url = self.expand(&oauth.token_url, &place.at("tokenUrl"))?.text;
+        settings.client_id = self.expand(&oauth.client_id, &place.at("clientId"))?.text;
+        if !is_safe_url(&settings.token_url) {
+            return Err(Fault::Invalid(
+                place.at("tokenUrl").error("a secret goes to this URL").help("write an https:// URL"),
+            ));
+        }
+        let issuers = &self.around.settings.issuers;
+        if let Some(name) = oauth.exchange_tokens_of.as_ref().filter(|name| !issuers.contains_key(*name)) {
+            let problem = place
+                .at("exchangeTokensOf")
+                .error(format!("there is no issuer `{name}`"))
+                .help("add it to gatewright.toml");
+            return Err(Fault::Invalid(problem.suggest(name, issuers.keys().map(|name| name.as_str()))));
+        }
+        let secret = self.value("secret", &oauth.client_secret, &place.at("clientSecret"))?;
+        self.oauth = Some(OAuth::new(settings, secret, self.client_for(oauth.ca.as_deref(), &place)?));
+        Ok(())
+    }
+
+    pub fn fingerprint(&self) -> String {
+        crate::digest::sha256_hex(&self.filled_in)
+    }
+
+    fn client_for(&mut self, ca: Option<&str>, place: &Place) -> Result<Client, Fault> {
+        self.filled_in
+            .extend(ca.and_then(|ca| super::read_pem(self.around.dir, ca).ok()).unwrap_or_default());
+        let client = self.around.client.trusting(self.around.dir, ca);
+        client.map_err(|fault| {
+            Fault::Invalid(place.at("ca").error(fault).help("name a PEM file, from the gateway directory"))
+        })
     }
 
     /// Expands a value that goes by `name`. What comes from a variable is a secret, unless it is a path.
@@ -132,14 +225,28 @@ impl<'a> Builder<'a> {
         self.headers.entry(HOST).or_insert(host);
         self.headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("gatewright"));
         let uri = url.as_str().parse().map_err(|_| invalid())?;
-        Ok(Destination { url, uri, headers: self.headers, mask: Arc::new(Mask::new(self.secrets)) })
+        let (fingerprint, mask) = (self.fingerprint(), Arc::new(Mask::new(self.secrets)));
+        Ok(Destination {
+            url,
+            uri,
+            headers: self.headers,
+            mask,
+            fingerprint,
+            client: self.client,
+            oauth: self.oauth,
+        })
     }
 
-    fn expand(&self, template: &str, place: &Place) -> Result<super::environment::Expanded, Fault> {
-        self.environment.expand(template, self.marks).map_err(|name| {
-            let problem = place.warning(format!("the environment variable `{name}` is not set"));
-            Fault::Unresolved(problem.help("calls that need it are stopped until the gateway starts with it"))
-        })
+    fn expand(&mut self, template: &str, place: &Place) -> Result<Expanded, Fault> {
+        let expanded = self.around.environment.expand(template, self.marks);
+        let unresolved = |fault| {
+            Fault::Unresolved(
+                place.warning(fault).help("until it has a value, the calls that need it are stopped"),
+            )
+        };
+        expanded
+            .inspect(|expanded| self.filled_in.extend(expanded.text.bytes().chain([0])))
+            .map_err(unresolved)
     }
 }
 

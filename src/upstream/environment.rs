@@ -1,45 +1,45 @@
-//! Fills environment variables into configured text.
+//! Fills secrets and other variables into configured text.
 
 use std::collections::BTreeMap;
 
-/// The process's variables, under any that the demo or a test lays over them.
-#[derive(Clone, Default)]
-pub struct Environment(pub BTreeMap<String, String>);
+use super::secrets::{Fetched, file_path};
 
-/// How a file marks a variable.
+#[derive(Clone, Default)]
+pub struct Environment {
+    /// Laid over the process's own variables, by the demo.
+    pub variables: BTreeMap<String, String>,
+    pub fetched: Fetched,
+}
+
+/// How a file marks a reference: `NAME`, `NAME:-default`, `env://NAME`, `file://PATH` or `vault://PATH#FIELD`.
 #[derive(Clone, Copy)]
 pub enum Marks {
-    /// `${NAME}`, `${env:NAME}` or `${NAME:-default}`, as MCP clients write them.
+    /// `${…}`, as MCP clients write it.
     Dollar,
-    /// `%%NAME%%`, as Stack9 does.
+    /// `%%…%%`, as Stack9 does.
     Percent,
 }
 
 pub struct Expanded {
     pub text: String,
-    /// The names and values of the variables in it.
+    /// The references in it, with their values.
     pub variables: Vec<(String, String)>,
 }
 
 impl Environment {
-    /// The error is the name of a variable that is unset or empty.
+    pub fn with_fetched(&self, fetched: Fetched) -> Environment {
+        Environment { variables: self.variables.clone(), fetched }
+    }
+
+    /// The error says which reference has no value, and why.
     pub fn expand(&self, template: &str, marks: Marks) -> Result<Expanded, String> {
-        let (open, close) = match marks {
-            Marks::Dollar => ("${", "}"),
-            Marks::Percent => ("%%", "%%"),
-        };
         let mut expanded = Expanded { text: String::new(), variables: Vec::new() };
         let mut rest = template;
-        while let Some((before, (reference, after))) =
-            rest.split_once(open).and_then(|(before, tail)| Some((before, tail.split_once(close)?)))
-        {
-            let (name, default) =
-                reference.split_once(":-").map_or((reference, None), |(name, or)| (name, Some(or)));
-            let name = name.strip_prefix("env:").unwrap_or(name);
-            let value = self.get(name);
+        while let Some((before, name, default, after)) = marks.split(rest) {
+            let value = self.resolve(name);
             expanded.text += before;
-            expanded.text += value.as_deref().or(default).ok_or(name)?;
-            expanded.variables.extend(value.map(|value| (name.to_owned(), value)));
+            expanded.text += value.as_deref().or_else(|fault| default.ok_or(fault))?;
+            expanded.variables.extend(value.ok().map(|value| (name.to_owned(), value)));
             rest = after;
         }
         expanded.text += rest;
@@ -48,7 +48,39 @@ impl Environment {
 
     /// A value that was read from a file often ends in a line break, which is never meant.
     pub fn get(&self, name: &str) -> Option<String> {
-        let value = self.0.get(name).cloned().or_else(|| std::env::var(name).ok())?;
+        let value = self.variables.get(name).cloned().or_else(|| std::env::var(name).ok())?;
         Some(value.trim_end_matches(['\r', '\n']).to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn resolve(&self, reference: &str) -> Result<String, String> {
+        if reference.starts_with("vault://") || file_path(reference).is_some() {
+            let fetched =
+                self.fetched.get(reference).cloned().unwrap_or_else(|| Err("it has not been read".into()));
+            return fetched.map_err(|fault| format!("the secret `{reference}` cannot be read: {fault}"));
+        }
+        let name =
+            reference.strip_prefix("env://").or_else(|| reference.strip_prefix("env:")).unwrap_or(reference);
+        self.get(name).ok_or_else(|| format!("the environment variable `{name}` is not set"))
+    }
+}
+
+pub fn references(text: &str, marks: Marks) -> Vec<String> {
+    std::iter::successors(marks.split(text), |(.., after)| marks.split(after))
+        .map(|(_, name, ..)| name.to_owned())
+        .collect()
+}
+
+impl Marks {
+    /// The text before the first reference, its name, its default, and the text after it.
+    fn split(self, text: &str) -> Option<(&str, &str, Option<&str>, &str)> {
+        let (open, close) = match self {
+            Marks::Dollar => ("${", "}"),
+            Marks::Percent => ("%%", "%%"),
+        };
+        let (before, tail) = text.split_once(open)?;
+        let (reference, after) = tail.split_once(close)?;
+        let (name, default) =
+            reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
+        Some((before, name, default, after))
     }
 }

@@ -7,17 +7,21 @@ mod environment;
 pub mod events;
 mod mask;
 mod mcp;
+mod oauth;
 mod query;
+pub mod secrets;
 mod webhook;
 
 pub use backend::{Backend, BackendReply, BackendRequest};
-pub use client::Client;
+pub use client::{Client, read_certificates, read_pem};
+pub use destination::Surroundings;
 pub use environment::Environment;
 pub use mask::Mask;
 pub use mcp::{
     Ask, Call, Changes, Content, Health, Interim, Listed, McpServer, Notice, Outbox, Running, Step,
     Subscription,
 };
+pub use oauth::{Behalf, Subject};
 pub use query::Query;
 pub use webhook::Webhook;
 
@@ -26,6 +30,8 @@ pub use webhook::Webhook;
 pub enum Failure {
     #[error("{0}")]
     SecretUnresolved(String),
+    #[error("it takes only callers who have a token from its issuer")]
+    NeedsUserToken,
     #[error("its limit of concurrent calls is reached")]
     Busy,
     /// The request never left.
@@ -49,6 +55,7 @@ impl Failure {
     pub fn reason(&self) -> &'static str {
         match self {
             Failure::SecretUnresolved(_) => "secret_unresolved",
+            Failure::NeedsUserToken => "needs_user_token",
             Failure::Busy => "upstream_busy",
             Failure::Unreachable(_) => "unreachable",
             Failure::Broken(_) => "connection_broken",
@@ -65,6 +72,9 @@ impl Failure {
     }
 
     pub fn may_have_run(&self) -> bool {
-        !matches!(self, Failure::SecretUnresolved(_) | Failure::Busy | Failure::Unreachable(_))
+        !matches!(
+            self,
+            Failure::SecretUnresolved(_) | Failure::NeedsUserToken | Failure::Busy | Failure::Unreachable(_)
+        )
     }
 }

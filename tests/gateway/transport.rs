@@ -8,15 +8,15 @@ async fn a_key_is_needed_in_either_header() {
     let server = dir.serve().await;
     for path in ["/v1/mcp", "/api/mcp/shop", "/api/mcp/unknown"] {
         let anonymous = Client::new(&server.address, path);
-        for client in [
-            anonymous.clone(),
-            anonymous.with("api-key", "wrong"),
-            anonymous.with("authorization", "Basic key-bound"),
+        for (client, challenge) in [
+            (anonymous.clone(), "Bearer"),
+            (anonymous.with("api-key", "wrong"), r#"Bearer error="invalid_token""#),
+            (anonymous.with("authorization", "Basic key-bound"), "Bearer"),
         ] {
             let refused = client.initialize().await;
             assert_eq!(
                 (refused.status, refused.headers["www-authenticate"].to_str().unwrap()),
-                (401, "Bearer")
+                (401, challenge)
             );
         }
         let status = anonymous.with("authorization", "bearer key-bound").initialize().await.status;

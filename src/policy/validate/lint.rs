@@ -59,12 +59,15 @@ fn rates_read_by(rule: &Rule) -> impl Iterator<Item = &SmolStr> {
 /// These only warn, since removing someone from the roster must never be blocked by a policy.
 fn warn_of_unknown_names(rule: &Rule, config: &Config, problems: &mut Problems) {
     let roster = &config.roster;
+    let is_from_an_issuer =
+        |id: &str| id.split_once('/').is_some_and(|(issuer, _)| config.settings.issuers.contains_key(issuer));
     for uid in rule.entities() {
         let holders = [(&AGENT, &roster.agents), (&USER, &roster.users), (&GROUP, &roster.groups)];
         let warning =
             |place: &str| rule.error(format!("{uid} is not in {place}")).severity(Severity::Warning);
         for (kind, known) in holders {
-            if let Some(id) = kind.id_of(uid).filter(|id| !known.contains_key(*id)) {
+            if let Some(id) = kind.id_of(uid).filter(|id| !known.contains_key(*id) && !is_from_an_issuer(id))
+            {
                 problems.push(warning("the roster").suggest(id, known.keys().map(SmolStr::as_str)));
             }
         }

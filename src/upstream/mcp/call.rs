@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::link::{Attempt, Link};
 use super::{Interim, McpServer, Outbox};
 use crate::mcp::{Answer, Peer, Revision};
-use crate::upstream::Failure;
+use crate::upstream::{Behalf, Failure};
 
 const INTERIM_BACKLOG: usize = 256;
 
@@ -20,6 +20,7 @@ const INTERIM_BACKLOG: usize = 256;
 pub struct Call {
     /// The principal. `None` for the gateway's own requests.
     pub owner: Option<SmolStr>,
+    pub behalf: Behalf,
     pub method: &'static str,
     /// The members of `params`, without the braces.
     pub params: Bytes,
@@ -49,6 +50,7 @@ impl Call {
         let peer = Peer::plain(Revision::MODERN);
         Call {
             owner: None,
+            behalf: Behalf::Gateway,
             method,
             params: params.into(),
             name: None,

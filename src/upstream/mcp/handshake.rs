@@ -12,7 +12,7 @@ use crate::config::Transport;
 use crate::json::Json;
 use crate::mcp::{self, Answer, Inputs, Revision, code};
 use crate::object;
-use crate::upstream::Failure;
+use crate::upstream::{Behalf, Failure};
 
 /// Some older programs ignore a request that they do not know. One that is only slow to start still
 /// answers the probe first, so the handshake is sent behind it and not in its place.
@@ -20,6 +20,7 @@ const PROBE_HEAD_START: Duration = Duration::from_secs(1);
 
 pub struct Wish {
     pub owner: Option<SmolStr>,
+    pub behalf: Behalf,
     pub inputs: Inputs,
     pub handshake_first: bool,
 }
@@ -44,7 +45,7 @@ pub async fn open(common: &Arc<Common>, wish: Wish) -> Result<Link, Failure> {
 }
 
 async fn open_over(common: &Arc<Common>, wish: &Wish, use_old_sse: bool) -> Result<Link, Failure> {
-    let connect = || Link::connect(common, wish.owner.clone(), use_old_sse);
+    let connect = || Link::connect(common, wish, use_old_sse);
     let mut link = connect().await?;
     let terms = match common.entry.protocol_version {
         Some(revision) if revision.is_modern() => {

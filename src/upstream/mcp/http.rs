@@ -6,18 +6,18 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 
+use super::courier::Courier;
 use super::link::{Attempt, Wire, message};
 use super::router::Router;
 use super::{Call, Common};
 use crate::mcp::{Answer, Revision, SESSION_HEADER, VERSION_HEADER, code, mirror};
-use crate::upstream::Failure;
 use crate::upstream::client::read_body;
-use crate::upstream::destination::Destination;
 use crate::upstream::events::{Events, is_event_stream};
+use crate::upstream::{Behalf, Failure};
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,17 +27,17 @@ const GOODBYE_TIMEOUT: Duration = Duration::from_secs(2);
 const LISTEN_WAIT: Duration = Duration::from_millis(250);
 
 pub struct HttpWire {
-    uri: Uri,
+    courier: Arc<Courier>,
     /// The handshake adds the session's id and the revision.
     headers: ArcSwap<HeaderMap>,
 }
 
 impl HttpWire {
-    pub fn new(destination: &Destination) -> HttpWire {
-        let mut headers = destination.headers.clone();
+    pub fn new(courier: &Arc<Courier>) -> HttpWire {
+        let mut headers = courier.destination.headers.clone();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        HttpWire { uri: destination.uri.clone(), headers: ArcSwap::from_pointee(headers) }
+        HttpWire { courier: Arc::clone(courier), headers: ArcSwap::from_pointee(headers) }
     }
 
     pub fn set_revision(&self, revision: Revision) {
@@ -52,7 +52,7 @@ impl HttpWire {
         call: &Call,
         is_modern: bool,
     ) -> Result<Attempt, Failure> {
-        let response = router.common.client.send(self.post(message, call, is_modern)).await?;
+        let response = self.courier.send(self.post(message, call, is_modern), &call.behalf).await?;
         if !response.status().is_success() {
             // Before a link is settled, a refusal needs no explaining: the next way is tried.
             return match ["server/discover", "initialize"].contains(&call.method) {
@@ -75,15 +75,17 @@ impl HttpWire {
     }
 
     /// Sends a message that has no answer.
-    pub async fn notify(&self, common: &Common, message: Bytes) -> Result<(), Failure> {
-        common.client.send(self.build(Method::POST, message)).await.map(drop)
+    pub async fn notify(&self, message: Bytes) -> Result<(), Failure> {
+        self.courier.send(self.build(Method::POST, message), &Behalf::Gateway).await.map(drop)
     }
 
     pub fn say_goodbye(&self, common: &Common) {
         if let (true, Ok(runtime)) = (self.has_session(), tokio::runtime::Handle::try_current()) {
-            let (client, goodbye) = (common.client.clone(), self.build(Method::DELETE, Bytes::new()));
+            let (courier, goodbye) = (Arc::clone(&self.courier), self.build(Method::DELETE, Bytes::new()));
             common.partings.spawn_on(
-                async move { tokio::time::timeout(GOODBYE_TIMEOUT, client.send(goodbye)).await },
+                async move {
+                    tokio::time::timeout(GOODBYE_TIMEOUT, courier.send(goodbye, &Behalf::Gateway)).await
+                },
                 &runtime,
             );
         }
@@ -116,24 +118,24 @@ impl HttpWire {
                 | (Some(_), Some(error), 500) => Ok(Attempt::Answered(error)),
                 (_, _, 500) => Err(failure),
                 // The server may have stopped being modern. If a probe still works, the fault is this call's.
-                _ if self.refuses_all(common, true).await? => Ok(Attempt::NotRun(failure)),
+                _ if self.refuses_all(true).await? => Ok(Attempt::NotRun(failure)),
                 _ => Err(failure),
             };
         }
         // Some servers answer a lost session with 400. A ping tells that from a 400 about the call.
         let is_lost = match status {
             StatusCode::NOT_FOUND => self.has_session(),
-            StatusCode::BAD_REQUEST if self.has_session() => self.refuses_all(common, false).await?,
+            StatusCode::BAD_REQUEST if self.has_session() => self.refuses_all(false).await?,
             _ => false,
         };
         if is_lost { Ok(Attempt::NotRun(failure)) } else { Err(failure) }
     }
 
     /// Whether the server turns down even a harmless request.
-    async fn refuses_all(&self, common: &Common, is_modern: bool) -> Result<bool, Failure> {
+    async fn refuses_all(&self, is_modern: bool) -> Result<bool, Failure> {
         let harmless = Call::own(if is_modern { "server/discover" } else { "ping" }, "");
         let request = self.post(message(0, &harmless, is_modern), &harmless, is_modern);
-        Ok(common.client.send(request).await?.status().is_client_error())
+        Ok(self.courier.send(request, &Behalf::Gateway).await?.status().is_client_error())
     }
 
     async fn read_stream(
@@ -161,14 +163,14 @@ impl HttpWire {
                 return Err(end);
             }
             tokio::time::sleep(events.retry).await;
-            events.continue_with(self.get(&router.common, &events.last_id).await.map_err(|_| end)?);
+            events.continue_with(self.get(&events.last_id).await.map_err(|_| end)?);
         }
     }
 
-    async fn get(&self, common: &Common, last_id: &Option<HeaderValue>) -> Result<Incoming, Failure> {
+    async fn get(&self, last_id: &Option<HeaderValue>) -> Result<Incoming, Failure> {
         let mut request = self.build(Method::GET, Bytes::new());
         request.headers_mut().extend(last_id.clone().map(|id| (LAST_EVENT_ID, id)));
-        let response = common.client.send(request).await?;
+        let response = self.courier.send(request, &Behalf::Gateway).await?;
         if response.status().is_success() && is_event_stream(&response) {
             Ok(response.into_body())
         } else {
@@ -202,7 +204,7 @@ impl HttpWire {
 
     fn build(&self, method: Method, body: Bytes) -> Request<Full<Bytes>> {
         let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.uri_mut()) = (method, self.uri.clone());
+        (*request.method_mut(), *request.uri_mut()) = (method, self.courier.destination.uri.clone());
         *request.headers_mut() = HeaderMap::clone(&self.headers.load());
         request
     }
@@ -216,15 +218,14 @@ pub async fn listen(router: &Arc<Router>) {
         let Wire::Http(wire) = &router.wire else { return None::<()> };
         // Without a session, a caller's stream could carry nothing that the gateway's own does not.
         (wire.has_session() || router.owner.is_none()).then_some(())?;
-        let mut events =
-            Events::new(wire.get(&router.common, &None).await.ok()?, router.common.limits.max_reply_bytes);
+        let mut events = Events::new(wire.get(&None).await.ok()?, router.common.limits.max_reply_bytes);
         drop(opened);
         loop {
             while let Some(Ok(event)) = events.next().await {
                 router.receive(event.data, None).await;
             }
             tokio::time::sleep(events.retry).await;
-            match wire.get(&router.common, &events.last_id).await {
+            match wire.get(&events.last_id).await {
                 Ok(body) => events.continue_with(body),
                 // It had a stream before, so it has forgotten the session.
                 Err(failure @ Failure::Status(StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST)) => {

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use smol_str::SmolStr;
 use tokio::sync::mpsc;
 
-use super::handshake::Terms;
+use super::courier::Courier;
+use super::handshake::{Terms, Wish};
 use super::http::HttpWire;
 use super::router::{Interim, Router};
 use super::{Call, Common, Reach, old_sse, process};
@@ -48,26 +48,26 @@ struct Unanswered<'a> {
 }
 
 impl Link {
-    pub async fn connect(
-        common: &Arc<Common>,
-        owner: Option<SmolStr>,
-        use_old_sse: bool,
-    ) -> Result<Link, Failure> {
-        let router_over = |wire| Arc::new(Router::new(Arc::clone(common), wire, owner));
-        let router = match common.reach.as_ref().map_err(Failure::clone)? {
-            Reach::Url(destination) if !use_old_sse => {
-                router_over(Wire::Http(Box::new(HttpWire::new(destination))))
-            }
-            reach => {
-                let (sender, outgoing) = mpsc::channel(PIPE_BACKLOG);
-                let router = router_over(Wire::Pipe(sender));
-                match reach {
-                    Reach::Url(destination) => old_sse::connect(destination, &router, outgoing).await?,
-                    Reach::Program(program) => process::start(program, &router, outgoing)?,
-                }
-                router
-            }
+    pub async fn connect(common: &Arc<Common>, wish: &Wish, use_old_sse: bool) -> Result<Link, Failure> {
+        let courier = if let Ok(Reach::Url(destination)) = &common.reach {
+            Some(Arc::new(Courier::new(destination, wish.behalf.clone())))
+        } else {
+            None
         };
+        let router_over =
+            |wire| Arc::new(Router::new(Arc::clone(common), wire, courier.clone(), wish.owner.clone()));
+        let (sender, outgoing) = mpsc::channel(PIPE_BACKLOG);
+        let router = match &courier {
+            Some(courier) if !use_old_sse => router_over(Wire::Http(Box::new(HttpWire::new(courier)))),
+            _ => router_over(Wire::Pipe(sender)),
+        };
+        match (common.reach.as_ref().map_err(Failure::clone)?, &courier) {
+            (Reach::Program(program), _) => process::start(program, &router, outgoing)?,
+            (Reach::Url(_), Some(courier)) if use_old_sse => {
+                old_sse::connect(Arc::clone(courier), &router, outgoing).await?
+            }
+            (Reach::Url(_), _) => {}
+        }
         let terms = Terms { revision: None, capabilities: Json::Null };
         Ok(Link { router, terms, next_id: AtomicU64::new(1), log_level: Mutex::new(None) })
     }
@@ -90,6 +90,7 @@ impl Link {
         call: &Call,
         interim: Option<&mpsc::Sender<Interim>>,
     ) -> Result<Attempt, Failure> {
+        self.router.courier.iter().for_each(|courier| courier.act_for(&call.behalf));
         if let Some(level) = call.peer.log_level.filter(|level| self.needs_log_level(*level)) {
             let set_level = Call::own("logging/setLevel", object! {"level": level.as_str()}.to_members());
             Box::pin(self.request_as(self.terms.revision, &set_level, None)).await?;

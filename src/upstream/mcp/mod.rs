@@ -2,6 +2,7 @@
 
 mod call;
 mod content;
+mod courier;
 mod handshake;
 mod http;
 mod link;
@@ -11,7 +12,6 @@ mod process;
 mod router;
 mod subscription;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -29,7 +29,7 @@ use self::process::Program;
 use self::subscription::Subscribers;
 use super::destination::{Builder, Destination, Fault};
 use super::environment::Marks;
-use super::{Client, Environment, Failure, Mask};
+use super::{Failure, Mask, Surroundings};
 use crate::config::{Placed, Problems, ServerEntry, UpstreamSettings};
 
 pub struct McpServer {
@@ -49,7 +49,7 @@ struct Common {
     limits: UpstreamSettings,
     reach: Result<Reach, Failure>,
     mask: Arc<Mask>,
-    client: Client,
+    fingerprint: String,
     /// Raised when what the server offers may have changed.
     changed: Notify,
     announced: Mutex<Changes>,
@@ -59,7 +59,7 @@ struct Common {
 }
 
 enum Reach {
-    Url(Box<Destination>),
+    Url(Arc<Destination>),
     Program(Program),
 }
 
@@ -76,17 +76,19 @@ impl McpServer {
         key: &str,
         entry: &Placed<ServerEntry>,
         limits: UpstreamSettings,
-        (dir, environment, client): (&Path, &Environment, &Client),
+        around: Surroundings<'_>,
         problems: &mut Problems,
     ) -> McpServer {
-        let reach = reach(entry, dir, environment).map_err(|fault| fault.report(problems));
+        let reached = reach(entry, around).map_err(|fault| fault.report(problems));
         let common = Common {
             key: key.into(),
             entry: entry.value.clone(),
             limits,
-            mask: reach.as_ref().map(|(_, mask)| Arc::clone(mask)).unwrap_or_default(),
-            reach: reach.map(|(reach, _)| reach),
-            client: client.clone(),
+            mask: reached.as_ref().map(|(_, mask, _)| Arc::clone(mask)).unwrap_or_default(),
+            fingerprint: reached
+                .as_ref()
+                .map_or_else(Failure::to_string, |(.., fingerprint)| fingerprint.clone()),
+            reach: reached.map(|(reach, ..)| reach),
             changed: Notify::new(),
             announced: Mutex::default(),
             subscribers: Subscribers::default(),
@@ -105,8 +107,14 @@ impl McpServer {
 
     /// Whether a reload can keep this value, with its sessions and processes, in place of `other`.
     pub fn is_same_as(&self, other: &McpServer) -> bool {
-        let how_it_is_reached = |server: &McpServer| server.common.entry.without_policy_facts();
+        let how_it_is_reached = |server: &McpServer| {
+            (server.common.entry.without_policy_facts(), server.common.fingerprint.clone())
+        };
         how_it_is_reached(self) == how_it_is_reached(other) && self.limits() == other.limits()
+    }
+
+    pub fn has_its_secrets(&self) -> bool {
+        self.common.reach.is_ok()
     }
 
     pub fn key(&self) -> &str {
@@ -140,20 +148,19 @@ impl Drop for McpServer {
     }
 }
 
-fn reach(
-    entry: &Placed<ServerEntry>,
-    dir: &Path,
-    environment: &Environment,
-) -> Result<(Reach, Arc<Mask>), Fault> {
-    let mut builder = Builder::new(environment, Marks::Dollar);
+/// With the mask for its secrets, and their fingerprint.
+fn reach(entry: &Placed<ServerEntry>, around: Surroundings<'_>) -> Result<(Reach, Arc<Mask>, String), Fault> {
+    let mut builder = Builder::new(around, Marks::Dollar);
     let Some(url) = &entry.url else {
-        let program = Program::new(entry, dir, environment, &mut builder)?;
-        return Ok((Reach::Program(program), Arc::new(builder.into_mask())));
+        let program = Program::new(entry, around.dir, around.environment, &mut builder)?;
+        let fingerprint = builder.fingerprint();
+        return Ok((Reach::Program(program), Arc::new(builder.into_mask()), fingerprint));
     };
+    builder.secure(entry.ca.as_deref(), entry.oauth.as_ref(), &entry.place)?;
     for (name, value) in &entry.headers {
         builder.header(name, value, &entry.place.at("headers").at(name))?;
     }
     let destination = builder.finish(url, &entry.place.at("url"))?;
-    let mask = Arc::clone(&destination.mask);
-    Ok((Reach::Url(Box::new(destination)), mask))
+    let (mask, fingerprint) = (Arc::clone(&destination.mask), destination.fingerprint.clone());
+    Ok((Reach::Url(Arc::new(destination)), mask, fingerprint))
 }

@@ -9,18 +9,20 @@ use http::{HeaderValue, Method, Request, Uri};
 use http_body_util::Full;
 use tokio::sync::mpsc;
 
+use super::courier::Courier;
 use super::router::Router;
 use crate::mcp::sse;
-use crate::upstream::Failure;
 use crate::upstream::client::read_body;
 use crate::upstream::destination::Destination;
 use crate::upstream::events::{Events, is_event_stream};
+use crate::upstream::{Behalf, Failure};
 
 pub async fn connect(
-    destination: &Destination,
+    courier: Arc<Courier>,
     router: &Arc<Router>,
     mut outgoing: mpsc::Receiver<Bytes>,
 ) -> Result<(), Failure> {
+    let destination = &courier.destination;
     let mut headers = destination.headers.clone();
     headers.insert(ACCEPT, HeaderValue::from_static(sse::CONTENT_TYPE));
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -31,7 +33,7 @@ pub async fn connect(
         request
     };
     let limit = router.common.limits.max_reply_bytes;
-    let response = router.common.client.send(build(Method::GET, &destination.uri, Bytes::new())).await?;
+    let response = courier.send(build(Method::GET, &destination.uri, Bytes::new()), &Behalf::Gateway).await?;
     if !response.status().is_success() || !is_event_stream(&response) {
         return Err(Failure::Status(response.status()));
     }
@@ -41,7 +43,7 @@ pub async fn connect(
     let router = Arc::clone(router);
     tokio::spawn(router.closed.clone().run_until_cancelled_owned(async move {
         let post = async |message| {
-            let response = router.common.client.send(build(Method::POST, &endpoint, message)).await?;
+            let response = courier.send(build(Method::POST, &endpoint, message), &Behalf::Gateway).await?;
             let status = response.status();
             read_body(response.into_body(), limit).await?;
             if status.is_success() { Ok(()) } else { Err(Failure::Status(status)) }

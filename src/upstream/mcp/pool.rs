@@ -12,7 +12,7 @@ use super::handshake::{self, Wish};
 use super::link::Link;
 use super::{Call, Common, Reach};
 use crate::mcp::Inputs;
-use crate::upstream::Failure;
+use crate::upstream::{Behalf, Failure};
 
 const IDLE_LINK: Duration = Duration::from_mins(30);
 const MAX_HTTP_LINKS: usize = 20_000;
@@ -69,7 +69,7 @@ impl Pool {
         if is_process {
             state.back_off()?;
         }
-        let link = Box::pin(self.open(common, &key, &mut state)).await?;
+        let link = Box::pin(self.open(common, &key, &call.behalf, &mut state)).await?;
         // The server has stopped being stateless, so this link is no longer everyone's.
         if key.owner != call.owner && !common.entry.shared && !link.is_stateless() {
             drop(state);
@@ -82,6 +82,7 @@ impl Pool {
         &self,
         common: &Arc<Common>,
         key: &Key,
+        behalf: &Behalf,
         state: &mut SlotState,
     ) -> Result<Arc<Link>, Failure> {
         if state.link.take().is_some() {
@@ -89,12 +90,15 @@ impl Pool {
         }
         let handshake_first = key.prefers_handshake || self.older_only.load(Relaxed);
         let inputs = if key.owner.is_some() { key.inputs } else { common.own_inputs() };
-        let opened =
-            handshake::open(common, Wish { owner: key.owner.clone(), inputs, handshake_first }).await;
+        let opened = handshake::open(
+            common,
+            Wish { owner: key.owner.clone(), behalf: behalf.clone(), inputs, handshake_first },
+        )
+        .await;
         state.last_failure = opened.as_ref().err().cloned();
         let link = Arc::new(opened.map_err(Failure::before_sending)?);
         if !key.prefers_handshake {
-            self.stateless.store(link.is_stateless(), Relaxed);
+            self.stateless.store(link.is_stateless() && !common.entry.exchanges_tokens(), Relaxed);
             self.older_only.store(!link.is_modern(), Relaxed);
         }
         Ok(Arc::clone(state.link.insert(link)))

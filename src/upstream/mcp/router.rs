@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::Common;
+use super::courier::Courier;
 use super::link::Wire;
 use crate::mcp::{Answer, Id, InputKind, Members, ServerMessage, code, modern};
 use crate::upstream::Failure;
@@ -41,6 +42,8 @@ pub type Outbox = mpsc::Sender<Notice>;
 pub struct Router {
     pub common: Arc<Common>,
     pub wire: Wire,
+    /// Unless the server is a program.
+    pub courier: Option<Arc<Courier>>,
     pub closed: CancellationToken,
     /// The principal whose link this is. On anyone else's, a message that names no request reaches no caller.
     pub owner: Option<SmolStr>,
@@ -68,8 +71,13 @@ pub struct Pending<'a> {
 }
 
 impl Router {
-    pub fn new(common: Arc<Common>, wire: Wire, owner: Option<SmolStr>) -> Router {
-        Router { common, wire, closed: CancellationToken::new(), owner, state: Mutex::default() }
+    pub fn new(
+        common: Arc<Common>,
+        wire: Wire,
+        courier: Option<Arc<Courier>>,
+        owner: Option<SmolStr>,
+    ) -> Router {
+        Router { common, wire, courier, closed: CancellationToken::new(), owner, state: Mutex::default() }
     }
 
     pub fn expect(
@@ -93,7 +101,7 @@ impl Router {
         for message in ServerMessage::parse_all(&text) {
             match message {
                 ServerMessage::Response { id, answer } => {
-                    let answer = answer.map(|text| self.common.mask.json(text));
+                    let answer = answer.map(|text| self.mask(text));
                     // A server that could not read a request answers it with no id.
                     match id.map_or(within, |id| number(id.as_json())) {
                         id if id == within => own_answer = Some(answer),
@@ -113,7 +121,7 @@ impl Router {
 
     pub async fn send(&self, message: Bytes) -> Result<(), Failure> {
         match &self.wire {
-            Wire::Http(wire) => wire.notify(&self.common, message).await,
+            Wire::Http(wire) => wire.notify(message).await,
             Wire::Pipe(_) if self.closed.is_cancelled() => Err(self.failure()),
             Wire::Pipe(pipe) => pipe.send(message).await.map_err(|_| self.failure()),
         }
@@ -137,6 +145,10 @@ impl Router {
         }
     }
 
+    fn mask(&self, json: Bytes) -> Bytes {
+        self.courier.iter().fold(self.common.mask.json(json), |json, courier| courier.mask(json))
+    }
+
     fn failure(&self) -> Failure {
         self.state.lock().failure.clone().unwrap_or_else(|| Failure::Broken("it has closed".into()))
     }
@@ -154,14 +166,14 @@ impl Router {
                 tokio::time::timeout(self.common.limits.timeout, self.send(answer.response(Some(&id)))).await,
             );
         };
-        let ask = Ask { kind, params: self.common.mask.json(params), id: Some(id), router: Arc::clone(self) };
+        let ask = Ask { kind, params: self.mask(params), id: Some(id), router: Arc::clone(self) };
         if let Some(call) = self.call_meant(within) {
             deliver(&call, Interim::Ask(ask), within.is_some()).await;
         }
     }
 
     async fn notified(&self, method: SmolStr, params: Bytes, within: Option<u64>) -> Option<()> {
-        let params = Members::parse(&self.common.mask.json(params))?;
+        let params = Members::parse(&self.mask(params))?;
         let call = match method.strip_prefix("notifications/")? {
             "progress" => self.interim_of(
                 number(&params.json("progressToken")?).filter(|id| within.is_none_or(|own| own == *id))?,

@@ -73,6 +73,9 @@ fn policy() -> impl Strategy<Value = String> {
             "resource in principal.bindings",
             "principal in Group::\"outer\"",
             "action == Action::\"t.y\"",
+            "action in Action::\"call\"",
+            "resource in User::\"u\".bindings",
+            "Agent::\"a\" in Group::\"outer\"",
             "context.endpoint == \"e\"",
             "context.args_bytes > 30",
             "context.args has n && context.args.n > 3",
@@ -133,7 +136,8 @@ fn load(policies: &str) -> (Catalog, Directory, Policies) {
         &Discovered::from(["s", "t"].map(|key| (key.into(), listed.against(None)))),
         &mut problems,
     );
-    let directory = Directory::new(&config.roster);
+    let config = std::sync::Arc::new(config);
+    let directory = Directory::new(&config, Default::default());
     let built = Policies::build(&config, &catalog, &directory, &Accepted::default(), &mut problems);
     (catalog, directory, built.unwrap_or_else(|| panic!("{}", problems.render())))
 }

@@ -1,0 +1,125 @@
+//! Mastio's routes for agents.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use smol_str::{SmolStr, format_smolstr};
+use utoipa::ToSchema;
+
+use super::collections::check_grants;
+use super::{Desk, Fault, Handled, Input, check_name, source};
+use crate::config::{Agent, Grants};
+use crate::identity::Enrolment;
+
+const CERTIFICATE_LIFETIME: Duration = Duration::from_hours(24 * 365);
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewAgent {
+    /// Its id is `<admin.org>::<agent_name>`, unless the name has an organization of its own.
+    agent_name: String,
+    display_name: Option<String>,
+    #[serde(default)]
+    capabilities: Vec<String>,
+    #[serde(default)]
+    workload: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Capabilities {
+    capabilities: Vec<String>,
+}
+
+pub fn list(desk: &mut Desk<'_>, _: &Input) -> Handled {
+    desk.snapshot.config.roster.agents.keys().map(|id| describe(desk, id)).collect()
+}
+
+pub fn show(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    describe(desk, &input.id())
+}
+
+pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let NewAgent { agent_name, display_name, capabilities, workload } = input.parse()?;
+    check_name(&agent_name, "-_.:", 128)?;
+    let org = desk.snapshot.config.settings.admin.org.as_deref().unwrap_or("default");
+    let id =
+        if agent_name.contains("::") { agent_name.into() } else { format_smolstr!("{org}::{agent_name}") };
+    if desk.snapshot.config.roster.holder(&id).is_some() {
+        return Err(Fault::taken(&id));
+    }
+    let enrolment =
+        Enrolment::new(&id, CERTIFICATE_LIFETIME).map_err(|error| Fault::invalid(error.to_string()))?;
+    let grants =
+        Grants { capabilities: capabilities.iter().map(SmolStr::new).collect(), ..Grants::default() };
+    check_grants(desk, &grants)?;
+    // What an earlier principal of this name held must not pass to the new one.
+    desk.managed.forget_principal(&id);
+    let agent = Agent {
+        display_name,
+        is_workload: workload,
+        is_deactivated: false,
+        certificate: Some(enrolment.digest),
+        grants,
+    };
+    desk.managed.agents.insert(id.clone(), agent);
+    let mut reply = describe(desk, &id)?;
+    let secrets = [
+        ("cert_pem".into(), enrolment.certificate_pem.into()),
+        ("private_key_pem".into(), enrolment.key_pem.into()),
+    ];
+    reply.as_object_mut().into_iter().zip([secrets]).for_each(|(reply, secrets)| reply.extend(secrets));
+    Ok(reply)
+}
+
+pub fn deactivate(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    change(desk, input, |agent| agent.is_deactivated = true)
+}
+
+pub fn reactivate(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    change(desk, input, |agent| agent.is_deactivated = false)
+}
+
+pub fn set_capabilities(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let capabilities: Vec<SmolStr> =
+        input.parse::<Capabilities>()?.capabilities.iter().map(SmolStr::new).collect();
+    check_grants(desk, &Grants { capabilities: capabilities.clone(), ..Grants::default() })?;
+    change(desk, input, |agent| agent.grants.capabilities = capabilities)
+}
+
+pub fn set_grants(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let grants = input.parse()?;
+    check_grants(desk, &grants)?;
+    change(desk, input, |agent| agent.grants = grants)
+}
+
+fn change(desk: &mut Desk<'_>, input: &Input, edit: impl FnOnce(&mut Agent)) -> Handled {
+    let id = input.id();
+    if desk.snapshot.files.roster.holder(&id).is_some() {
+        return Err(Fault::from_a_file(&id));
+    }
+    edit(desk.managed.agents.get_mut(&id).ok_or_else(|| Fault::not_found("agent", &id))?);
+    describe(desk, &id)
+}
+
+fn describe(desk: &Desk<'_>, id: &SmolStr) -> Result<Value, Fault> {
+    let in_file = desk.snapshot.files.roster.agents.get(id);
+    let agent = in_file.map(|holder| Agent {
+        is_deactivated: holder.disabled,
+        grants: holder.clone().into(),
+        ..Agent::default()
+    });
+    let agent = agent
+        .or_else(|| desk.managed.agents.get(id).cloned())
+        .ok_or_else(|| Fault::not_found("agent", id))?;
+    Ok(json!({
+        "agent_id": id,
+        "org_id": id.split_once("::").map(|(org, _)| org),
+        "display_name": agent.display_name,
+        "capabilities": agent.grants.capabilities,
+        "is_active": !agent.is_deactivated,
+        "grants": agent.grants,
+        "source": source(in_file.is_some()),
+    }))
+}

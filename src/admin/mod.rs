@@ -1,0 +1,134 @@
+//! What the admin API can do. Each route is a plain function over a copy of the stored configuration;
+//! `gateway/administer.rs` decides, validates, records and applies it.
+
+mod agents;
+mod collections;
+mod openapi;
+mod operations;
+mod resources;
+mod routes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use smol_str::SmolStr;
+
+pub use openapi::document;
+pub use routes::{ROUTES, Route};
+
+use crate::config::Managed;
+use crate::gateway::{Refusal, Session, Snapshot};
+use crate::json::Json;
+
+pub struct Input {
+    /// The `{id}` in the path.
+    pub id: Option<SmolStr>,
+    pub body: bytes::Bytes,
+}
+
+pub struct Desk<'a> {
+    snapshot: &'a Snapshot,
+    sessions: Vec<Arc<Session>>,
+    pub managed: Managed,
+    pub ended_session: Option<Arc<Session>>,
+}
+
+#[derive(Debug)]
+pub struct Fault {
+    pub status: StatusCode,
+    pub detail: String,
+    pub retry_after: Option<Duration>,
+}
+
+type Handled = Result<Value, Fault>;
+
+impl<'a> Desk<'a> {
+    pub fn new(snapshot: &'a Snapshot, sessions: Vec<Arc<Session>>) -> Desk<'a> {
+        Desk { snapshot, sessions, managed: snapshot.managed().clone(), ended_session: None }
+    }
+
+    /// For the audit: each stored item that differs, before and after. They hold digests and references, and no secret.
+    pub fn describe_change(&self) -> Option<String> {
+        let (before, after) = (self.snapshot.managed(), &self.managed);
+        let [before, after] = (before != after).then(|| [json!(before), json!(after)])?;
+        let mut changes = Vec::new();
+        for (kind, old) in before.as_object()? {
+            let (old, new) = (old.as_object()?, after.get(kind)?.as_object()?);
+            let ids = old.keys().chain(new.keys().filter(|id| !old.contains_key(*id)));
+            let differing = ids.filter(|id| old.get(*id) != new.get(*id));
+            changes.extend(
+                differing
+                    .map(|id| json!({"kind": kind, "id": id, "before": old.get(id), "after": new.get(id)})),
+            );
+        }
+        Some(Value::from(changes).to_string())
+    }
+
+    /// Whether this request wrote the endpoint that a diagnostic names as its file.
+    pub fn has_just_written(&self, file: &str) -> bool {
+        let is_new =
+            |(key, text): &(&SmolStr, &Value)| self.snapshot.managed().endpoints.get(*key) != Some(*text);
+        self.managed.endpoints.iter().filter(is_new).any(|(key, _)| file == Managed::endpoint_file(key))
+    }
+}
+
+impl Input {
+    fn id(&self) -> SmolStr {
+        self.id.clone().unwrap_or_default()
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+        let json = Json::parse(&self.body)
+            .map_err(|error| Fault::invalid(format!("The body is not JSON: {error}")))?;
+        serde_path_to_error::deserialize(json.to_value()).map_err(|error| Fault::invalid(error.to_string()))
+    }
+}
+
+impl Fault {
+    pub fn new(status: StatusCode, detail: impl Into<String>) -> Fault {
+        Fault { status, detail: detail.into(), retry_after: None }
+    }
+
+    fn invalid(detail: impl Into<String>) -> Fault {
+        Fault::new(StatusCode::BAD_REQUEST, detail)
+    }
+
+    fn not_found(kind: &str, id: &str) -> Fault {
+        Fault::new(StatusCode::NOT_FOUND, format!("There is no {kind} `{id:.128}`"))
+    }
+
+    fn taken(id: &str) -> Fault {
+        Fault::new(StatusCode::CONFLICT, format!("`{id}` exists already"))
+    }
+
+    fn from_a_file(id: &str) -> Fault {
+        Fault::new(StatusCode::CONFLICT, format!("`{id}` comes from a file, and can be changed only there"))
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Fault {
+        Fault { retry_after: refusal.retry_after, ..Fault::new(refusal.status, refusal.message) }
+    }
+}
+
+/// The value of `source` in a reply.
+fn source(is_from_file: bool) -> &'static str {
+    if is_from_file { "file" } else { "api" }
+}
+
+fn check_name(name: &str, punctuation: &str, longest: usize) -> Result<(), Fault> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || punctuation.contains(letter);
+    let fault = || {
+        Fault::invalid(format!("`{name:.128}` must be 1 to {longest} letters, digits and `{punctuation}`"))
+    };
+    ((1..=longest).contains(&name.len()) && name.chars().all(is_plain)).then_some(()).ok_or_else(fault)
+}
+
+/// A version 4 UUID, as Mastio's ids are.
+fn new_id() -> SmolStr {
+    uuid::Builder::from_random_bytes(crate::digest::random_bytes()).into_uuid().to_string().into()
+}

@@ -1,0 +1,109 @@
+//! Keys, sessions and the upstreams' health.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use smol_str::SmolStr;
+use utoipa::ToSchema;
+
+use super::{Desk, Fault, Handled, Input, source};
+use crate::config::{Key, KeyDigest};
+use crate::identity::new_api_key;
+use crate::upstream::Health;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewKey {
+    /// An agent or a user that the API created.
+    id: String,
+    /// A time such as `90d`.
+    #[serde(default, with = "humantime_serde")]
+    #[schema(value_type = Option<String>)]
+    expires_in: Option<Duration>,
+    /// For a rotation: how much longer the principal's other keys last.
+    #[serde(default, with = "humantime_serde")]
+    #[schema(value_type = Option<String>)]
+    overlap: Option<Duration>,
+}
+
+pub fn keys(desk: &mut Desk<'_>, _: &Input) -> Handled {
+    let keys = desk
+        .snapshot
+        .config
+        .roster
+        .principals()
+        .flat_map(|(id, _, holder)| holder.keys.iter().map(move |key| (id, key)));
+    let is_from_file = |digest| !desk.managed.keys.contains_key(digest);
+    Ok(keys.map(|(id, key)| json!({"id": id, "digest": key.digest, "expires": key.expires, "source": source(is_from_file(&key.digest))})).collect())
+}
+
+pub fn new_key(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let NewKey { id, expires_in, overlap } = input.parse()?;
+    let id = SmolStr::from(id);
+    if desk.snapshot.files.roster.holder(&id).is_some() {
+        return Err(Fault::from_a_file(&id));
+    }
+    desk.snapshot.config.roster.holder(&id).ok_or_else(|| Fault::not_found("agent or user", &id))?;
+    let from_now = |time: Option<Duration>| {
+        time.map(|time| Timestamp::now().checked_add(time))
+            .transpose()
+            .map_err(|_| Fault::invalid("That is too far ahead"))
+    };
+    if let Some(last) = from_now(overlap)? {
+        let others = desk.managed.keys.values_mut().filter(|key| key.id == id);
+        others.for_each(|key| key.expires = Some(key.expires.map_or(last, |expires| expires.min(last))));
+    }
+    let ((key, digest), expires) = (new_api_key(), from_now(expires_in)?);
+    desk.managed.keys.insert(digest, Key { id: id.clone(), expires });
+    Ok(json!({"id": id, "key": key, "digest": digest, "expires": expires}))
+}
+
+pub fn revoke_key(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let digest = KeyDigest::try_from(input.id().to_string()).map_err(Fault::invalid)?;
+    let is_in_file = desk
+        .snapshot
+        .files
+        .roster
+        .principals()
+        .any(|(.., holder)| holder.keys.iter().any(|key| key.digest == digest));
+    match desk.managed.keys.remove(&digest) {
+        _ if is_in_file => Err(Fault::from_a_file(&input.id())),
+        Some(_) => Ok(Value::Null),
+        None => Err(Fault::not_found("key", &input.id())),
+    }
+}
+
+pub fn sessions(desk: &mut Desk<'_>, _: &Input) -> Handled {
+    let open = desk
+        .sessions
+        .iter()
+        .filter(|session| session.idle() < desk.snapshot.config.settings.sessions.idle_timeout);
+    let described = open.map(|session| {
+        json!({"session_id": session.id, "id": session.principal, "endpoint": session.endpoint,
+            "revision": session.peer().revision.as_str(), "idle_seconds": session.idle().as_secs()})
+    });
+    Ok(described.collect())
+}
+
+pub fn end_session(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let session = desk.sessions.iter().find(|session| session.id == input.id());
+    desk.ended_session = Some(session.cloned().ok_or_else(|| Fault::not_found("session", &input.id()))?);
+    Ok(Value::Null)
+}
+
+pub fn upstreams(desk: &mut Desk<'_>, _: &Input) -> Handled {
+    let described = desk.snapshot.config.servers.keys().map(|key| {
+        let (status, error) = match desk.snapshot.upstreams.servers.get(key).map(|server| server.health()) {
+            None => ("disabled", None),
+            Some(Health::Untried) => ("untried", None),
+            Some(Health::Up) => ("up", None),
+            Some(Health::Down(failure)) => ("down", Some(failure.to_string())),
+        };
+        let tools = desk.snapshot.catalog.tools.iter().filter(|tool| tool.source.server() == Some(key));
+        let held: Vec<&SmolStr> = tools.clone().filter(|tool| !tool.pinned).map(|tool| &tool.id).collect();
+        json!({"name": key, "status": status, "error": error, "tools": tools.count(), "held_tools": held})
+    });
+    Ok(described.collect())
+}

@@ -1,0 +1,148 @@
+//! Mastio's routes for upstream servers and bindings.
+
+use http::StatusCode;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use smol_str::SmolStr;
+use utoipa::ToSchema;
+
+use super::{Desk, Fault, Handled, Input, check_name, new_id, source};
+use crate::config::{AuthType, Binding, PrincipalType, RESERVED_SERVER_KEYS, Resource};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewBinding {
+    agent_id: String,
+    /// A server from a file has its key as its id.
+    resource_id: String,
+    /// `agent` by default.
+    #[schema(inline)]
+    principal_type: Option<PrincipalType>,
+}
+
+/// The URL or command of a server from a file may hold a secret, so it is not shown.
+pub fn list(desk: &mut Desk<'_>, _: &Input) -> Handled {
+    let in_files = desk.snapshot.files.servers.iter().map(|(key, server)| {
+        json!({"resource_id": key, "name": key, "required_capability": server.capability, "enabled": !server.disabled, "source": source(true)})
+    });
+    Ok(in_files.chain(desk.managed.resources.iter().map(|(id, resource)| describe(id, resource))).collect())
+}
+
+pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let resource: Resource = input.parse()?;
+    check_name(&resource.name, "-_.", 64)?;
+    resource
+        .prefix
+        .iter()
+        .filter(|prefix| !prefix.is_empty())
+        .try_for_each(|prefix| check_name(prefix, "-_.", 64))?;
+    resource.required_capability.iter().try_for_each(|capability| check_name(capability, "-_.:/", 128))?;
+    if RESERVED_SERVER_KEYS.contains(&&*resource.name)
+        || desk.snapshot.config.servers.contains_key(&*resource.name)
+    {
+        return Err(Fault::taken(&resource.name));
+    }
+    if (resource.auth_type == AuthType::None) != resource.auth_secret_ref.is_none() {
+        return Err(Fault::invalid("`auth_secret_ref` goes with an `auth_type` of `bearer` or `api_key`"));
+    }
+    if let Some(objection) = desk
+        .snapshot
+        .config
+        .settings
+        .admin
+        .objection(&resource.endpoint_url, resource.auth_secret_ref.as_deref())
+    {
+        return Err(Fault::invalid(objection));
+    }
+    let id = new_id();
+    let reply = describe(&id, &resource);
+    desk.managed.forget_server(&resource.name);
+    desk.managed.resources.insert(id, resource);
+    Ok(reply)
+}
+
+pub fn delete(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let id = input.id();
+    if desk.snapshot.files.servers.contains_key(&id) {
+        return Err(Fault::from_a_file(&id));
+    }
+    let resource = desk.managed.resources.remove(&id).ok_or_else(|| Fault::not_found("resource", &id))?;
+    desk.managed.bindings.retain(|_, binding| binding.resource_id != id);
+    if !desk.snapshot.files.servers.contains_key(&*resource.name) {
+        desk.managed.forget_server(&resource.name);
+    }
+    Ok(Value::Null)
+}
+
+pub fn bindings(desk: &mut Desk<'_>, _: &Input) -> Handled {
+    Ok(desk.managed.bindings.iter().map(|(id, binding)| describe_binding(id, binding)).collect())
+}
+
+/// A binding is a thing of its own, so it may join a principal and a server that come from files.
+pub fn bind(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let NewBinding { agent_id, resource_id, principal_type } = input.parse()?;
+    let (agent_id, resource_id) = (SmolStr::from(agent_id), SmolStr::from(resource_id));
+    let wants_user = principal_type == Some(PrincipalType::User);
+    let holder = desk
+        .snapshot
+        .config
+        .roster
+        .holder(&agent_id)
+        .filter(|(kind, _)| (*kind == PrincipalType::User) == wants_user);
+    let (principal_type, _) =
+        holder.ok_or_else(|| Fault::not_found(if wants_user { "user" } else { "agent" }, &agent_id))?;
+    if !desk.managed.resources.contains_key(&resource_id)
+        && !desk.snapshot.files.servers.contains_key(&resource_id)
+    {
+        return Err(Fault::not_found("resource", &resource_id));
+    }
+    // Mastio refuses even after a revocation, and leaves no route by which to grant the binding again.
+    let is_same = |binding: &Binding| binding.agent_id == agent_id && binding.resource_id == resource_id;
+    if desk.managed.bindings.values().any(|binding| is_same(binding) && binding.revoked_at.is_none()) {
+        return Err(Fault::new(StatusCode::CONFLICT, "This binding exists already"));
+    }
+    desk.managed.bindings.retain(|_, binding| !is_same(binding));
+    let (id, binding) = (
+        new_id(),
+        Binding { agent_id, principal_type, resource_id, granted_at: Timestamp::now(), revoked_at: None },
+    );
+    let reply = describe_binding(&id, &binding);
+    desk.managed.bindings.insert(id, binding);
+    Ok(reply)
+}
+
+pub fn revoke(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let active = desk.managed.bindings.get_mut(&input.id()).filter(|binding| binding.revoked_at.is_none());
+    active.ok_or_else(|| Fault::not_found("active binding", &input.id()))?.revoked_at =
+        Some(Timestamp::now());
+    Ok(Value::Null)
+}
+
+fn describe(id: &str, resource: &Resource) -> Value {
+    let Resource {
+        name,
+        endpoint_url,
+        description,
+        auth_type,
+        required_capability,
+        org_id,
+        enabled,
+        prefix,
+        ..
+    } = resource;
+    let host = url::Url::parse(endpoint_url).ok().and_then(|url| url.host_str().map(str::to_owned));
+    json!({
+        "resource_id": id, "name": name, "endpoint_url": endpoint_url, "description": description, "auth_type": auth_type,
+        "required_capability": required_capability, "allowed_domains": [host], "org_id": org_id,
+        "enabled": enabled.unwrap_or(true), "prefix": prefix, "source": source(false),
+    })
+}
+
+fn describe_binding(id: &str, binding: &Binding) -> Value {
+    let Binding { agent_id, principal_type, resource_id, granted_at, revoked_at } = binding;
+    json!({
+        "binding_id": id, "agent_id": agent_id, "principal_type": principal_type, "resource_id": resource_id,
+        "org_id": agent_id.split_once("::").map(|(org, _)| org), "granted_at": granted_at, "revoked_at": revoked_at,
+    })
+}

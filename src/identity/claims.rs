@@ -1,0 +1,109 @@
+//! Maps a token's claims to a principal, exactly as its issuer's settings say.
+//!
+//! A claim of the wrong shape refuses the token. Reading it as empty could switch off a `forbid`.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use smol_str::{SmolStr, format_smolstr};
+
+use super::{AccessToken, Principal, Rejection};
+use crate::config::{ClaimPath, PrincipalType, Roster};
+use crate::digest::sha256_hex;
+use crate::json::Json;
+
+const MAX_ID_BYTES: usize = 512;
+
+pub fn principal_of(token: &AccessToken, roster: &Roster) -> Result<Principal, Rejection> {
+    let (settings, claims) = (&token.issuer.settings, &token.claims);
+    let prefix = settings.prefix.clone().unwrap_or_else(|| format!("{}/", token.issuer.name));
+    let mut missing = Vec::new();
+    let mut read = |path: &ClaimPath| {
+        let value = find(claims, path)?;
+        missing.extend(value.is_none().then(|| name_of(path)));
+        Ok(value)
+    };
+    let id_in = |value: &Json, path| {
+        let name = value.as_str().filter(|name| {
+            !name.is_empty() && name.len() <= MAX_ID_BYTES && !name.contains(char::is_control)
+        });
+        name.map(|name| format_smolstr!("{prefix}{name}")).ok_or_else(|| malformed(path))
+    };
+
+    let path = &settings.principal_claim;
+    let id = id_in(read(path)?.ok_or_else(|| malformed(path))?, path)?;
+    let path = &settings.scopes_claim;
+    let scopes = strings(read(path)?).ok_or_else(|| malformed(path))?;
+    let scopes: BTreeSet<SmolStr> =
+        scopes.iter().flat_map(|scopes| scopes.split_whitespace()).map(SmolStr::new).collect();
+    if !settings.required_scopes.iter().all(|scope| scopes.contains(scope)) {
+        return Err(Rejection::Scope(settings.required_scopes.join(" ")));
+    }
+    let mut groups = Vec::new();
+    if let Some(path) = &settings.groups_claim {
+        let theirs = strings(read(path)?).ok_or_else(|| malformed(path))?;
+        groups.extend(theirs.iter().filter_map(|group| settings.groups.get(group.as_str()).cloned()));
+    }
+    let acts_for = match &settings.acts_for_claim {
+        Some(path) => read(path)?
+            .map(|user| member(roster, PrincipalType::User, &id_in(user, path)?, Vec::new()))
+            .transpose()?,
+        None => None,
+    };
+
+    let mut principal = member(roster, settings.principal_type, &id, groups)?;
+    if let Some(user) = acts_for.filter(|user| *user.id() != id) {
+        principal.owner = format_smolstr!("{id}\n{}", user.id());
+        principal.actor.on_behalf_of = Some(user.id().clone());
+        principal.acts_for = Some(Arc::new(user));
+    }
+    let differences = (&principal.owner, &token.issuer.name, &principal.groups, &scopes);
+    principal.variant = Some(sha256_hex(format!("{differences:?}").as_bytes()).into());
+    Ok(Principal { issuer: Some(token.issuer.name.clone()), scopes, missing_claims: missing, ..principal })
+}
+
+/// Nothing, one string, or a list of strings.
+pub fn strings(value: Option<&Json>) -> Option<Vec<SmolStr>> {
+    let items = value.map_or(&[][..], |value| value.as_array().unwrap_or(std::slice::from_ref(value)));
+    items.iter().map(|item| item.as_str().map(SmolStr::new)).collect()
+}
+
+/// With the grants of the roster's entry for the id, if it has one.
+fn member(
+    roster: &Roster,
+    kind: PrincipalType,
+    id: &SmolStr,
+    groups: Vec<SmolStr>,
+) -> Result<Principal, Rejection> {
+    let (listed_kind, mut holder) =
+        roster.holder(id).map_or_else(|| (kind, Default::default()), |(kind, holder)| (kind, holder.clone()));
+    if holder.disabled || (listed_kind == PrincipalType::User) != (kind == PrincipalType::User) {
+        return Err(Rejection::Invalid("the roster has this principal as disabled, or as another type"));
+    }
+    holder.groups.extend(groups);
+    Ok(Principal::new(listed_kind, id, &holder, roster))
+}
+
+fn find<'a>(claims: &'a Json, path: &ClaimPath) -> Result<Option<&'a Json>, Rejection> {
+    // Entra ID moves a claim that is too long elsewhere, and leaves this pointer.
+    if path
+        .0
+        .first()
+        .is_some_and(|name| claims.get("_claim_names").and_then(|moved| moved.get(name)).is_some())
+    {
+        return Err(malformed(path));
+    }
+    path.0.iter().try_fold(Some(claims), |value, name| match value {
+        Some(Json::Object(members)) => Ok(members.get(name)),
+        Some(_) => Err(malformed(path)),
+        None => Ok(None),
+    })
+}
+
+fn malformed(path: &ClaimPath) -> Rejection {
+    Rejection::Claim(name_of(path))
+}
+
+fn name_of(path: &ClaimPath) -> String {
+    path.0.join(" > ")
+}
