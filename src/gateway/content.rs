@@ -156,6 +156,10 @@ fn find_resource<'a>(visit: &'a Visit, asked: Option<&Json>) -> Result<Found<'a>
         .next()
         .filter(|(rank, _, listed_as)| listed_as.is_some() || candidates.all(|(other, ..)| other != *rank));
     let (_, included, listed_as) = best.ok_or_else(|| Attempt::unknown(visit, "Resource", uri))?;
+    if listed_as.as_deref() != Some(uri) && !is_in_normal_form(uri) {
+        let fault = "Write 'uri' in normal form: no control characters, no '.' or '..' segments, and a lower-case scheme";
+        return Err(Attempt::malformed(visit, fault).into());
+    }
     Ok(Found {
         server: &included.key,
         action: ServerAction::ReadResource,
@@ -163,6 +167,18 @@ fn find_resource<'a>(visit: &'a Visit, asked: Option<&Json>) -> Result<Found<'a>
         asked: uri.into(),
         listed_as,
     })
+}
+
+/// A server that parses a URI as a URL would otherwise read another resource than the policies saw.
+fn is_in_normal_form(uri: &str) -> bool {
+    let decoded = |text| percent_encoding::percent_decode_str(text).collect::<Vec<u8>>();
+    let parsed = url::Url::parse(uri);
+    let is_unchanged = parsed.iter().all(|url| {
+        let text = url.as_str();
+        let without_root = text.strip_suffix('/').filter(|_| url.path() == "/");
+        [Some(text), without_root].into_iter().flatten().any(|text| decoded(text) == decoded(uri))
+    });
+    is_unchanged && !uri.contains(char::is_control)
 }
 
 impl Visit {

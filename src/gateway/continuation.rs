@@ -45,13 +45,16 @@ pub struct Resumption {
 /// The same, once its seal has been checked.
 pub struct Resumed {
     pub responses: Option<Json>,
-    pub state: Option<State>,
+    pub state: State,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum State {
-    /// A modern server's own `requestState`.
-    Upstream(Json),
+    /// A modern server's own `requestState`, and the keys of the questions that policy let it ask.
+    Upstream {
+        state: Option<Json>,
+        asked: Vec<SmolStr>,
+    },
     Held(SmolStr),
 }
 
@@ -62,20 +65,17 @@ impl Resumption {
         Resumption { responses: take("inputResponses"), state: take("requestState") }
     }
 
+    /// Without a state, the responses answer nothing that was asked, and are left out.
     pub fn apply(self, visit: &Visit, mut outbound: Outbound) -> Result<Outbound, Cause> {
-        if let (Outbound::Server(request), true) =
-            (&mut outbound, self.responses.is_some() || self.state.is_some())
-        {
-            let invalid = || {
+        if let (Outbound::Server(request), Some(sealed)) = (&mut outbound, self.state) {
+            let seal = &visit.gateway.continuations.seal;
+            let state = sealed.as_str().and_then(|sealed| seal.open(&purpose(visit, request), sealed));
+            let state = state.ok_or_else(|| {
                 Cause::new(
                     reason::INVALID_STATE,
                     Some("`requestState` is not from this request, or has expired"),
                 )
-            };
-            let unseal = |state: Json| {
-                visit.gateway.continuations.seal.open(&purpose(visit, request), state.as_str()?)
-            };
-            let state = self.state.map(|state| unseal(state).ok_or_else(invalid)).transpose()?;
+            })?;
             request.resumed = Some(Box::new(Resumed { responses: self.responses, state }));
         }
         Ok(outbound)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use smol_str::SmolStr;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::continuation::{Resumed, State};
@@ -39,11 +40,10 @@ impl Relay<'_> {
     pub async fn run(mut self) -> Result<Answer, Trouble> {
         let mut running = match self.request.resumed.take().map(|resumed| *resumed) {
             None => self.start(None, None),
-            Some(Resumed { responses, state: None }) => self.start(responses, None),
-            Some(Resumed { responses, state: Some(State::Upstream(state)) }) => {
-                self.start(responses, Some(state))
+            Some(Resumed { responses, state: State::Upstream { state, asked } }) => {
+                self.start(responses.and_then(|all| responses_to(asked, all)), state)
             }
-            Some(Resumed { responses, state: Some(State::Held(handle)) }) => {
+            Some(Resumed { responses, state: State::Held(handle) }) => {
                 let held =
                     self.visit.gateway.continuations.take(&self.visit.caller.principal().owner, &handle);
                 let (running, ask) = held.ok_or_else(Refusal::state_used)?;
@@ -178,19 +178,10 @@ impl Relay<'_> {
     async fn pass_on(&self, required: InputRequired) -> Result<Answer, Trouble> {
         self.permit_all(&required).await?;
         let lifetime = self.server.limits().input_timeout;
-        let seal = |state| {
-            self.visit.gateway.continuations.seal(
-                self.visit,
-                &self.request,
-                &State::Upstream(state),
-                lifetime,
-            )
-        };
-        let result = required
-            .state
-            .into_iter()
-            .fold(required.rest, |result, state| result.with("requestState", seal(state)));
-        Ok(Answer::Result(result.to_bytes()))
+        let asked = required.requests.into_iter().map(|request| request.key).collect();
+        let state = State::Upstream { state: required.state, asked };
+        let sealed = self.visit.gateway.continuations.seal(self.visit, &self.request, &state, lifetime);
+        Ok(Answer::Result(required.rest.with("requestState", sealed).to_bytes()))
     }
 
     /// From a modern server to an older client.
@@ -241,4 +232,10 @@ impl Relay<'_> {
         }
         answer
     }
+}
+
+fn responses_to(asked: Vec<SmolStr>, all: Json) -> Option<Json> {
+    let mut all = all.into_object()?;
+    let answered = asked.into_iter().filter_map(|key| Some((all.remove(&key)?, key)));
+    Some(answered.fold(Object::default(), |kept, (response, key)| kept.with(key, response)).into())
 }

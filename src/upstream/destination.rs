@@ -13,11 +13,9 @@ use url::{Position, Url};
 
 use super::environment::{Expanded, Marks};
 use super::oauth::{Bearer, OAuth};
+use super::secret_values::secrets_in;
 use super::{Behalf, Client, Environment, Failure, Mask};
 use crate::config::{OAuthSettings, Place, Problem, Problems, Settings, is_safe_url};
-
-/// A header, parameter or variable with one of these in its name holds a secret, even if it is written out.
-const SECRET_WORDS: [&str; 7] = ["auth", "key", "token", "secret", "password", "cookie", "credential"];
 
 pub struct Destination {
     pub url: Url,
@@ -144,17 +142,10 @@ impl<'a> Builder<'a> {
         })
     }
 
-    /// Expands a value that goes by `name`. What comes from a variable is a secret, unless it is a path.
+    /// Expands a value that goes by `name`, and notes the secrets in it.
     pub fn value(&mut self, name: &str, template: &str, place: &Place) -> Result<String, Fault> {
         let expanded = self.expand(template, place)?;
-        if expanded.variables.is_empty() && sounds_secret(name) {
-            self.secrets.extend(expanded.text.split_whitespace().last().map(str::to_owned));
-        }
-        for (variable, value) in &expanded.variables {
-            if !value.starts_with('/') || sounds_secret(name) || sounds_secret(variable) {
-                self.secrets.push(value.trim_start_matches("Bearer ").to_owned());
-            }
-        }
+        self.secrets.extend(secrets_in(name, &expanded.text, &expanded.variables));
         Ok(expanded.text)
     }
 
@@ -248,9 +239,4 @@ impl<'a> Builder<'a> {
             .inspect(|expanded| self.filled_in.extend(expanded.text.bytes().chain([0])))
             .map_err(unresolved)
     }
-}
-
-fn sounds_secret(name: &str) -> bool {
-    let name = name.to_lowercase();
-    SECRET_WORDS.iter().any(|word| name.contains(word))
 }

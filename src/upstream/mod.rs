@@ -9,6 +9,7 @@ mod mask;
 mod mcp;
 mod oauth;
 mod query;
+mod secret_values;
 pub mod secrets;
 mod webhook;
 

@@ -173,3 +173,31 @@ async fn the_upstreams_time_stands_still_while_a_person_answers() {
     client.send("POST", response_to(&question)).await;
     assert_eq!(messages.next().await.unwrap()["result"]["content"][0]["text"], ANSWER);
 }
+
+#[tokio::test]
+async fn only_responses_to_what_was_asked_reach_the_server() {
+    let (upstream, dir) = Scripted::start(Kind::Http(MODERN)).await;
+    let server = dir.serve().await;
+    let client = server.client("a").speaking(MODERN, all_inputs()).await;
+    let mut call = ask("elicitation/create");
+    call["inputResponses"] = json!({"unasked": {"action": "accept"}});
+    let asked = client.request("tools/call", call.clone()).await.json["result"].take();
+    assert_eq!(client.request("tools/call", continued(call, &asked)).await.text(), ANSWER);
+    let sent = upstream.received("tools/call");
+    assert_eq!(sent[0]["params"]["inputResponses"], Value::Null);
+    assert_eq!(sent[1]["params"]["inputResponses"], json!({"q": {"action": "accept"}}));
+}
+
+#[tokio::test]
+async fn a_question_that_could_be_for_either_of_two_sessions_is_put_to_neither() {
+    let (upstream, dir) = Scripted::start(Kind::Stdio("2025-06-18")).await;
+    let server = dir.serve().await;
+    let session = async || server.endpoint("e", "a").speaking("2025-06-18", all_inputs()).await;
+    let (one, other) = (session().await, session().await);
+    let hanging = one.clone();
+    tokio::spawn(async move { hanging.try_send("POST", Client::call_message("s.hang", "{}")).await });
+    eventually("the call is in flight", async || upstream.received("tools/call").len() == 1).await;
+    assert_has(other.request("tools/call", ask("elicitation/create")).await.text(), "cannot be asked");
+    let mut messages = one.stream("tools/call", ask("elicitation/create")).await;
+    assert_eq!(messages.next().await.unwrap()["method"], "elicitation/create");
+}

@@ -215,3 +215,49 @@ async fn a_modern_servers_announcement_reaches_an_older_client() {
     assert_eq!(notices.next().await.unwrap()["method"], method);
     assert!(upstream.received("resources/list").len() > 1);
 }
+
+#[tokio::test]
+async fn a_uri_that_a_parser_would_turn_into_another_is_refused() {
+    let (upstream, dir) = Scripted::start(Kind::Http(MODERN)).await;
+    let server = dir.serve().await;
+    let read = async |uri: &str| server.client("a").request("resources/read", json!({"uri": uri})).await;
+    for uri in [
+        "note://day/.\t./x",
+        "NOTE://day/x",
+        "note://day/./x",
+        "note://day/%2e%2E/x",
+        "note://day/x ",
+        "file:///a\\..\\b",
+    ] {
+        assert_eq!(read(uri).await.codes(), (200, -32602), "{uri}");
+    }
+    assert!(upstream.received("resources/read").is_empty());
+    for uri in [
+        "note://day/1 mai/été",
+        "note://day/a%20b?c=d",
+        "note://day/a..b",
+        "https://example.com",
+        "note://a b",
+    ] {
+        assert_eq!(read(uri).await.json["result"]["contents"][0]["uri"], uri);
+    }
+}
+
+#[tokio::test]
+async fn a_list_that_fails_does_not_hide_the_others() {
+    let (upstream, dir) = payments().await;
+    upstream.on(|seen| {
+        let result = match seen.json["method"].as_str() {
+            Some("initialize") => {
+                json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}, "resources": {}}})
+            }
+            Some("resources/list") => json!({"resources": [{"uri": "note://open"}]}),
+            Some("resources/templates/list") => json!({"broken": true}),
+            _ => return std::future::ready(None),
+        };
+        std::future::ready(Some(rpc_result(&seen, result)))
+    });
+    let server = dir.serve().await;
+    let listed = server.client("bound").request("resources/list", json!({})).await;
+    assert_eq!(listed.json["result"]["resources"], json!([{"uri": "note://open"}]));
+}

@@ -23,4 +23,5 @@ mod stack9;
 mod stdio;
 mod support;
 mod transport;
+mod untidy_programs;
 mod upstream_faults;

@@ -5,7 +5,7 @@ use crate::support::*;
 const OLDER: Kind = Kind::Stdio("2025-06-18");
 
 /// Runs `before` in each child's shell, ahead of the server.
-async fn preceded_by(before: &str, more: Value) -> (Scripted, Dir) {
+pub async fn preceded_by(before: &str, more: Value) -> (Scripted, Dir) {
     let (mut upstream, dir) = Scripted::start(OLDER).await;
     upstream.entry["args"][1] = json!(format!("{before}\n{}", upstream.entry["args"][1].as_str().unwrap()));
     more.as_object().unwrap().iter().for_each(|(key, value)| upstream.entry[key] = value.clone());
@@ -13,7 +13,7 @@ async fn preceded_by(before: &str, more: Value) -> (Scripted, Dir) {
     (upstream, dir)
 }
 
-fn living(dir: &Dir) -> usize {
+pub fn living(dir: &Dir) -> usize {
     let state = |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/stat")).ok();
     dir.read("pids").split_whitespace().filter_map(state).filter(|state| !state.contains(") Z ")).count()
 }

@@ -248,3 +248,52 @@ async fn a_full_upstream_refuses_at_once_and_spares_the_others() {
     assert_eq!((refused.status, refused.verdict()), (503, "upstream_busy"));
     assert_eq!(server.client("bot").call("other.t", json!({})).await.verdict(), "ok");
 }
+
+#[tokio::test]
+async fn a_call_that_ran_and_got_400_is_not_sent_again_because_a_ping_is_throttled() {
+    let (upstream, dir) = payments().await;
+    upstream.on(|seen| {
+        let opened = json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}});
+        std::future::ready(match seen.json["method"].as_str() {
+            Some("initialize") => {
+                Some(([("mcp-session-id", "1")], rpc_result(&seen, opened)).into_response())
+            }
+            Some("tools/call") => Some(StatusCode::BAD_REQUEST.into_response()),
+            Some("ping") => Some(StatusCode::TOO_MANY_REQUESTS.into_response()),
+            _ => None,
+        })
+    });
+    let server = dir.serve().await;
+    let tool = server.client("bound").tool_names().await.remove(0);
+    assert_eq!(server.client("bound").use_tool(&tool).await.verdict(), "upstream_status");
+    assert_eq!(upstream.calls().len(), 1);
+}
+
+#[tokio::test]
+async fn callers_who_meet_a_server_that_has_lost_the_modern_revision_get_a_session_each() {
+    let (upstream, dir) = Scripted::start(Kind::Http("2026-07-28")).await;
+    let agents = ["c0", "c1", "c2", "c3", "c4", "c5"];
+    dir.agents(&agents.map(|agent| (agent, "bindings = ['s']")), "");
+    let server = dir.serve().await;
+    assert_eq!(server.client("c0").use_tool("s.echo").await.verdict(), "ok");
+    let issued = Arc::new(AtomicUsize::new(0));
+    upstream.http.on(move |seen| {
+        let session = issued.fetch_add(1, SeqCst).to_string();
+        async move {
+            let opened = json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}});
+            Some(match (seen.json["method"].as_str(), seen.header("mcp-session-id")) {
+                (Some("initialize"), _) => {
+                    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+                    ([("mcp-session-id", session)], rpc_result(&seen, opened)).into_response()
+                }
+                (Some("tools/call"), Some(session)) => rpc_result(&seen, text_result(session)),
+                (_, Some(_)) => StatusCode::ACCEPTED.into_response(),
+                (_, None) => StatusCode::BAD_REQUEST.into_response(),
+            })
+        }
+    });
+    let calls = agents.map(async |agent| server.client(agent).use_tool("s.peer").await.text().to_owned());
+    let sessions: std::collections::HashSet<_> =
+        futures_util::future::join_all(calls).await.into_iter().collect();
+    assert_eq!(sessions.len(), agents.len());
+}

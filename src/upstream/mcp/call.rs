@@ -46,6 +46,11 @@ pub enum Step {
 }
 
 impl Call {
+    /// A request that any working server answers, and that changes nothing.
+    pub(super) fn harmless(is_modern: bool) -> Call {
+        Call::own(if is_modern { "server/discover" } else { "ping" }, "")
+    }
+
     pub fn own(method: &'static str, params: impl Into<Bytes>) -> Call {
         let peer = Peer::plain(Revision::MODERN);
         Call {

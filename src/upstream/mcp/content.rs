@@ -25,7 +25,7 @@ pub struct Content {
 }
 
 /// Definitions by name or URI, in the server's order.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Listed {
     pub all: Vec<(SmolStr, Object)>,
     names: HashSet<SmolStr>,
@@ -91,7 +91,6 @@ impl McpServer {
     /// Returns every page of the server's tools, or a failure: never a part of them.
     pub async fn discover(&self) -> Result<Json, Failure> {
         let tools = self.list("tools/list", "tools").await;
-        // A server that answers one list and fails another keeps its old prompts and resources.
         if tools.is_ok()
             && let Err(failure) = self.refresh_content().await
         {
@@ -149,15 +148,28 @@ impl McpServer {
 
     async fn refresh_content(&self) -> Result<(), Failure> {
         let link = self.link_for(&Call::own("", "")).await?;
-        let mut content = Content { has_resources: link.offers("resources").is_some(), ..Content::default() };
-        if link.offers("prompts").is_some() {
-            content.prompts = Listed::new(self.list("prompts/list", "prompts").await?, "name");
-        }
-        if content.has_resources {
-            content.resources = Listed::new(self.list("resources/list", "resources").await?, "uri");
-            content.templates =
-                Listed::new(self.list("resources/templates/list", "resourceTemplates").await?, "uriTemplate");
-        }
+        let old = self.content();
+        let read = async |capability, method, (key, name), old: &Listed| match link.offers(capability) {
+            None => Listed::default(),
+            Some(_) => {
+                self.list(method, key).await.map(|all| Listed::new(all, name)).unwrap_or_else(|failure| {
+                    tracing::warn!("`{}` keeps what it last gave for `{method}`: {failure}", self.common.key);
+                    old.clone()
+                })
+            }
+        };
+        let content = Content {
+            prompts: read("prompts", "prompts/list", ("prompts", "name"), &old.prompts).await,
+            resources: read("resources", "resources/list", ("resources", "uri"), &old.resources).await,
+            templates: read(
+                "resources",
+                "resources/templates/list",
+                ("resourceTemplates", "uriTemplate"),
+                &old.templates,
+            )
+            .await,
+            has_resources: link.offers("resources").is_some(),
+        };
         if **self.content.load() != content {
             self.content.store(Arc::new(content));
             self.content_changes.send_modify(|_| {});

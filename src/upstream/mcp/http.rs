@@ -118,24 +118,24 @@ impl HttpWire {
                 | (Some(_), Some(error), 500) => Ok(Attempt::Answered(error)),
                 (_, _, 500) => Err(failure),
                 // The server may have stopped being modern. If a probe still works, the fault is this call's.
-                _ if self.refuses_all(true).await? => Ok(Attempt::NotRun(failure)),
+                _ if self.refuses_all(status, true).await? => Ok(Attempt::NotRun(failure)),
                 _ => Err(failure),
             };
         }
         // Some servers answer a lost session with 400. A ping tells that from a 400 about the call.
         let is_lost = match status {
             StatusCode::NOT_FOUND => self.has_session(),
-            StatusCode::BAD_REQUEST if self.has_session() => self.refuses_all(false).await?,
+            StatusCode::BAD_REQUEST if self.has_session() => self.refuses_all(status, false).await?,
             _ => false,
         };
         if is_lost { Ok(Attempt::NotRun(failure)) } else { Err(failure) }
     }
 
-    /// Whether the server turns down even a harmless request.
-    async fn refuses_all(&self, is_modern: bool) -> Result<bool, Failure> {
-        let harmless = Call::own(if is_modern { "server/discover" } else { "ping" }, "");
+    /// Whether the server turns down even a harmless request in the same way.
+    async fn refuses_all(&self, status: StatusCode, is_modern: bool) -> Result<bool, Failure> {
+        let harmless = Call::harmless(is_modern);
         let request = self.post(message(0, &harmless, is_modern), &harmless, is_modern);
-        Ok(self.courier.send(request, &Behalf::Gateway).await?.status().is_client_error())
+        Ok(self.courier.send(request, &Behalf::Gateway).await?.status() == status)
     }
 
     async fn read_stream(

@@ -45,6 +45,7 @@ pub enum Attempt {
 struct Unanswered<'a> {
     router: &'a Arc<Router>,
     id: Option<u64>,
+    is_modern: bool,
 }
 
 impl Link {
@@ -110,7 +111,7 @@ impl Link {
         let mut pending = self.router.expect(id, interim, call.outbox.as_ref());
         // Over HTTP, a modern server takes a closed connection as the cancellation. Nothing that opens a link is cancelled.
         let needs_notice = self.terms.revision.is_some() && !(is_modern && self.is_http());
-        let mut unanswered = Unanswered { router: &self.router, id: needs_notice.then_some(id) };
+        let mut unanswered = Unanswered { router: &self.router, id: needs_notice.then_some(id), is_modern };
         let attempt = match &self.router.wire {
             Wire::Http(wire) => wire.request(&self.router, id, message, call, is_modern).await?,
             Wire::Pipe(_) => match self.router.send(message).await {
@@ -172,6 +173,9 @@ impl Drop for Unanswered<'_> {
                 "notifications/cancelled",
                 &object! {"requestId": id}.to_vec(),
             ));
+            if let Ok(Reach::Program(_)) = self.router.common.reach {
+                self.router.doubt(message(0, &Call::harmless(self.is_modern), self.is_modern));
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ mod pool;
 mod process;
 mod router;
 mod subscription;
+mod untidy;
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! Which link serves a call. Each principal has its own session or process, unless the server is shared.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
+use tokio_util::sync::CancellationToken;
 
 use super::handshake::{self, Wish};
 use super::link::Link;
@@ -29,6 +31,8 @@ pub struct Pool {
     stateless: AtomicBool,
     /// It has turned down the modern revision, so later links need not ask.
     older_only: AtomicBool,
+    /// Ends the handshakes that are under way.
+    closing: CancellationToken,
 }
 
 /// A handshake fixes the capabilities of a session, so clients that differ in them cannot share one.
@@ -63,15 +67,20 @@ impl Pool {
         let slot =
             self.slot(&key, if is_process { common.limits.max_processes.get() } else { MAX_HTTP_LINKS })?;
         let mut state = slot.lock().await;
-        if let Some(link) = state.link.as_ref().filter(|link| !link.is_closed()) {
-            return Ok(Arc::clone(link));
-        }
-        if is_process {
-            state.back_off()?;
-        }
-        let link = Box::pin(self.open(common, &key, &call.behalf, &mut state)).await?;
+        let link = match state.link.as_ref().filter(|link| !link.is_closed()) {
+            Some(link) => Arc::clone(link),
+            None => {
+                if is_process {
+                    state.back_off()?;
+                }
+                let opening =
+                    self.closing.run_until_cancelled(self.open(common, &key, &call.behalf, &mut state));
+                Box::pin(opening).await.ok_or(Failure::Unreachable("the gateway has closed it".into()))??
+            }
+        };
         // The server has stopped being stateless, so this link is no longer everyone's.
         if key.owner != call.owner && !common.entry.shared && !link.is_stateless() {
+            self.stateless.store(false, Relaxed);
             drop(state);
             return Box::pin(self.link_for(common, call)).await;
         }
@@ -109,12 +118,14 @@ impl Pool {
     }
 
     pub fn close(&self) {
+        self.closing.cancel();
         for (_, (slot, _)) in self.slots.lock().drain() {
             slot.try_lock().iter().flat_map(|state| &state.link).for_each(|link| link.close());
         }
     }
 
-    /// At the limit, the link that has been idle longest gives way. The gateway's own does not count.
+    /// At the limit, an idle link of whoever has the most gives way, so that one principal's many kinds of
+    /// client do not end another's only process. The gateway's own link does not count.
     fn slot(&self, key: &Key, limit: usize) -> Result<Arc<Slot>, Failure> {
         let mut slots = self.slots.lock();
         if let Some((slot, last_use)) = slots.get_mut(key) {
@@ -122,8 +133,11 @@ impl Pool {
             return Ok(Arc::clone(slot));
         }
         if key.owner.is_some() && slots.len() - usize::from(slots.contains_key(&Key::default())) >= limit {
+            let mut counts: HashMap<_, usize> = HashMap::default();
+            slots.keys().chain([key]).for_each(|key| *counts.entry(&key.owner).or_default() += 1);
             let idle = slots.iter().filter(|(key, (slot, _))| key.owner.is_some() && !is_in_use(slot));
-            let idlest = idle.min_by_key(|(_, (_, last_use))| *last_use).ok_or(Failure::Busy)?.0.clone();
+            let idlest = idle.min_by_key(|(key, (_, last_use))| (Reverse(counts.get(&key.owner)), *last_use));
+            let idlest = idlest.ok_or(Failure::Busy)?.0.clone();
             slots.remove(&idlest);
         }
         Ok(Arc::clone(&slots.entry(key.clone()).or_insert((Arc::default(), Instant::now())).0))

@@ -144,7 +144,6 @@ async fn supervise(
     })
 }
 
-/// Lines that are not JSON-RPC, such as a banner, are passed over.
 async fn read(stdout: impl AsyncRead + Unpin, router: &Arc<Router>) -> Failure {
     let limit = router.common.limits.max_reply_bytes;
     let mut lines = lines(stdout, limit);
@@ -152,7 +151,7 @@ async fn read(stdout: impl AsyncRead + Unpin, router: &Arc<Router>) -> Failure {
         match lines.next().await {
             Some(Ok(line)) => {
                 let marked = line.starts_with("\u{feff}".as_bytes());
-                router.receive(if marked { line.slice(3..) } else { line }, None).await;
+                router.receive_line(if marked { line.slice(3..) } else { line }).await;
             }
             Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)) => return Failure::TooLarge(limit),
             Some(Err(_)) | None => return ended(),

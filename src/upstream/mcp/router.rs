@@ -9,9 +9,9 @@ use smol_str::SmolStr;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::Common;
 use super::courier::Courier;
 use super::link::Wire;
+use super::{Common, untidy};
 use crate::mcp::{Answer, Id, InputKind, Members, ServerMessage, code, modern};
 use crate::upstream::Failure;
 
@@ -56,18 +56,23 @@ struct State {
     /// That of the owner's client which used the link last.
     outbox: Option<Outbox>,
     failure: Option<Failure>,
+    has_asked: bool,
+    /// Dropped when the server shows that it still works.
+    doubt: Option<oneshot::Sender<()>>,
 }
 
 struct Waiting {
-    answer: Option<oneshot::Sender<Answer>>,
+    answer: Option<oneshot::Sender<Result<Answer, Failure>>>,
     interim: Option<mpsc::Sender<Interim>>,
+    /// Stands for the client's session.
+    outbox: Option<Outbox>,
 }
 
 /// A request's place in the router, which it leaves when this is dropped.
 pub struct Pending<'a> {
     router: &'a Router,
     id: u64,
-    answer: oneshot::Receiver<Answer>,
+    answer: oneshot::Receiver<Result<Answer, Failure>>,
 }
 
 impl Router {
@@ -88,7 +93,9 @@ impl Router {
     ) -> Pending<'_> {
         let (sender, answer) = oneshot::channel();
         let mut state = self.state.lock();
-        state.pending.insert(id, Waiting { answer: Some(sender), interim: interim.cloned() });
+        state
+            .pending
+            .insert(id, Waiting { answer: Some(sender), interim: interim.cloned(), outbox: outbox.cloned() });
         if outbox.is_some() && self.owner.is_some() {
             state.outbox = outbox.cloned();
         }
@@ -97,15 +104,56 @@ impl Router {
 
     /// `within` is the request whose own response carried the text. Returns the answer to it, if that is there.
     pub async fn receive(self: &Arc<Router>, text: Bytes, within: Option<u64>) -> Option<Answer> {
+        self.take_in(ServerMessage::parse_all(&text), within).await
+    }
+
+    /// Takes a line of a program's output, which may be a banner, or a response behind other text.
+    pub async fn receive_line(self: &Arc<Router>, line: Bytes) {
+        let messages = ServerMessage::parse_all(&line);
+        if !messages.is_empty() {
+            self.state.lock().doubt = None;
+            return drop(self.take_in(messages, None).await);
+        }
+        // Once the gateway has answered a request, a response inside a line may be the log of that answer.
+        let may_be_echo = self.state.lock().has_asked && !line.starts_with(b"{");
+        if let Some((id, answer)) = untidy::response_in(&line).filter(|_| !may_be_echo) {
+            self.state.lock().doubt = None;
+            self.complete(number(id.as_json()), answer.map(|answer| answer.map(|text| self.mask(text))));
+        }
+    }
+
+    /// After a call got no answer, closes the link if `probe` gets none either and the server stays silent.
+    pub fn doubt(self: &Arc<Router>, probe: Bytes) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let (sender, heard) = oneshot::channel::<()>();
+        match &mut self.state.lock().doubt {
+            Some(_) => return,
+            doubt => *doubt = Some(sender),
+        }
+        self.send_later(probe);
+        let router = Arc::clone(self);
+        runtime.spawn(self.closed.clone().run_until_cancelled_owned(async move {
+            if tokio::time::timeout(router.common.limits.timeout, heard).await.is_err() {
+                tracing::warn!("a process of `{}` has stopped answering, and is ended", router.common.key);
+                router.close(Failure::Timeout);
+            }
+        }));
+    }
+
+    async fn take_in(
+        self: &Arc<Router>,
+        messages: Vec<ServerMessage>,
+        within: Option<u64>,
+    ) -> Option<Answer> {
         let mut own_answer = None;
-        for message in ServerMessage::parse_all(&text) {
+        for message in messages {
             match message {
                 ServerMessage::Response { id, answer } => {
                     let answer = answer.map(|text| self.mask(text));
                     // A server that could not read a request answers it with no id.
                     match id.map_or(within, |id| number(id.as_json())) {
                         id if id == within => own_answer = Some(answer),
-                        id => self.complete(id, answer),
+                        id => self.complete(id, Ok(answer)),
                     }
                 }
                 ServerMessage::Request { id, method, params } => {
@@ -153,12 +201,13 @@ impl Router {
         self.state.lock().failure.clone().unwrap_or_else(|| Failure::Broken("it has closed".into()))
     }
 
-    fn complete(&self, id: Option<u64>, answer: Answer) {
+    fn complete(&self, id: Option<u64>, answer: Result<Answer, Failure>) {
         let sender = id.and_then(|id| self.state.lock().pending.get_mut(&id)?.answer.take());
         sender.map(|sender| sender.send(answer));
     }
 
     async fn requested(self: &Arc<Router>, id: Id, method: &str, params: Bytes, within: Option<u64>) {
+        self.state.lock().has_asked = true;
         let Some(kind) = InputKind::of_method(method) else {
             let answer = if method == "ping" { Answer::empty() } else { Answer::method_not_found(method) };
             // In line, so that a server that sends requests without end is slowed by its own answers.
@@ -167,7 +216,7 @@ impl Router {
             );
         };
         let ask = Ask { kind, params: self.mask(params), id: Some(id), router: Arc::clone(self) };
-        if let Some(call) = self.call_meant(within) {
+        if let Some(call) = self.call_meant(within).filter(|_| within.is_some() || self.has_one_client()) {
             deliver(&call, Interim::Ask(ask), within.is_some()).await;
         }
     }
@@ -221,6 +270,18 @@ impl Router {
         }
     }
 
+    /// Otherwise, a question that names no call could have one person confirm another's action.
+    fn has_one_client(&self) -> bool {
+        let state = self.state.lock();
+        let mut clients =
+            state.pending.values().filter(|call| call.interim.is_some()).map(|call| &call.outbox);
+        let first = clients.next().unwrap_or(&None);
+        clients.all(|other| match (first, other) {
+            (Some(first), Some(other)) => first.same_channel(other),
+            _ => first.is_none() && other.is_none(),
+        })
+    }
+
     fn interim_of(&self, id: u64) -> Option<mpsc::Sender<Interim>> {
         self.state.lock().pending.get(&id)?.interim.clone()
     }
@@ -250,7 +311,7 @@ impl Pending<'_> {
     pub async fn answer(&mut self) -> Result<Answer, Failure> {
         tokio::select! {
             biased;
-            Ok(answer) = &mut self.answer => Ok(answer),
+            Ok(answer) = &mut self.answer => answer,
             () = self.router.closed.cancelled() => Err(self.router.failure()),
         }
     }
