@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -44,26 +45,50 @@ def url_in(output):
     return re.search(r"listening on (\S+)", output)[1]
 
 
+def run(folder, *arguments):
+    return subprocess.run(
+        [GATEWRIGHT, *arguments], cwd=folder, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def audit(folder, event_type):
+    rows = map(json.loads, run(folder, "audit", "export").splitlines())
+    return [row for row in rows if row["event_type"] == event_type]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
 @contextlib.contextmanager
-def gateway(folder, servers, files):
+def gateway(folder, servers, files, launcher=()):
     """Yields the URL of a gateway with the standard policies, and a key that is bound to every server."""
-
-    def run(*arguments):
-        return subprocess.run(
-            [GATEWRIGHT, *arguments], cwd=folder, check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
-
-    run("init")
+    run(folder, "init")
     for name, text in {"mcps/servers.json": json.dumps({"mcpServers": servers}), **files}.items():
         (folder / name).write_text(text)
-    key = run("key", "new", "tester", *(f"--bind={server}" for server in servers)).strip()
-    with running([GATEWRIGHT, "serve", "--listen", "127.0.0.1:0"], folder, "listening on") as output:
-        url, deadline = url_in(output), time.monotonic() + 60
-        while httpx2.get(f"{url}/readyz").status_code != 200:
-            assert time.monotonic() < deadline
-            time.sleep(0.1)
+    key = run(folder, "key", "new", "tester", *(f"--bind={server}" for server in servers)).strip()
+    command = [*launcher, GATEWRIGHT, "serve", "--listen", "127.0.0.1:0"]
+    with running(command, folder, "listening on") as output:
+        url = url_in(output)
+        wait_until(lambda: httpx2.get(f"{url}/readyz").status_code == 200)
         yield url, key
-    run("audit", "verify")
+    run(folder, "audit", "verify")
+
+
+@contextlib.contextmanager
+def kyc_server(folder):
+    """Yields the URL of `kyc.py`."""
+    with running([sys.executable, HERE / "kyc.py"], folder, r"running on \S+ ") as output:
+        yield re.search(r"running on (\S+)", output)[1] + "/mcp"
+
+
+@pytest.fixture(scope="session")
+def kyc(tmp_path_factory):
+    with kyc_server(tmp_path_factory.mktemp("kyc")) as url:
+        yield url
 
 
 @pytest.fixture(scope="module")
