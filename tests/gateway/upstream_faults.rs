@@ -264,8 +264,7 @@ async fn a_call_that_ran_and_got_400_is_not_sent_again_because_a_ping_is_throttl
         })
     });
     let server = dir.serve().await;
-    let tool = server.client("bound").tool_names().await.remove(0);
-    assert_eq!(server.client("bound").use_tool(&tool).await.verdict(), "upstream_status");
+    assert_eq!(server.client("bound").use_tool("pay.status").await.verdict(), "upstream_status");
     assert_eq!(upstream.calls().len(), 1);
 }
 
