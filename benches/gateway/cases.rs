@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::credentials::{self, Entry};
 use crate::directory::{AGENTS, Scale, key_of};
 use crate::driver::{Call, Load, open_session};
 use crate::echo::{LARGE_RESULT_BYTES, MARKER, prose};
@@ -10,6 +11,7 @@ use crate::process::Process;
 pub struct Case {
     pub name: &'static str,
     pub scale: Scale,
+    pub entry: Entry,
     pub calls: usize,
     path: &'static str,
     /// Where nginx sends the same messages.
@@ -24,6 +26,7 @@ pub fn small() -> Case {
     Case {
         name: "small call, /v1/mcp",
         scale: Scale::Usual,
+        entry: Entry::Key,
         calls: 30_000,
         path: "/v1/mcp",
         upstream_path: "/mcp",
@@ -33,11 +36,18 @@ pub fn small() -> Case {
     }
 }
 
+pub fn with_token() -> Case {
+    Case { name: "small call, RS256 token", entry: Entry::Token, ..small() }
+}
+
 pub fn all() -> Vec<Case> {
     let in_session = || Case { path: "/api/mcp/bench", ..small() };
     vec![
         small(),
         Case { name: "small call, in a session", ..in_session() },
+        with_token(),
+        Case { name: "small call, token with DPoP", entry: Entry::Dpop, calls: 10_000, ..small() },
+        Case { name: "small call, over TLS", entry: Entry::KeyOverTls, ..small() },
         Case {
             name: "small call, 2026-07-28",
             upstream_path: "/mcp?modern",
@@ -110,19 +120,29 @@ impl Case {
         let mut calls = Vec::new();
         for agent in 0..AGENTS {
             let mut call = self.call(agent, self.path);
+            if let Entry::Token | Entry::Dpop = self.entry {
+                let is_bound = self.entry == Entry::Dpop;
+                call.use_token(credentials::token(agent, is_bound), is_bound);
+            }
             if self.path.starts_with("/api/") {
                 call.headers.insert("mcp-session-id", open_session(gateway.address, &call).await);
             }
             calls.push(call);
         }
-        Load { calls: calls.into(), expected: self.expected, least_reply_bytes: self.least_reply_bytes }
+        let uses_tls = self.entry == Entry::KeyOverTls;
+        Load {
+            calls: calls.into(),
+            uses_tls,
+            expected: self.expected,
+            least_reply_bytes: self.least_reply_bytes,
+        }
     }
 
     /// The same messages, which nginx passes straight to the upstream.
     pub fn load_for_nginx(&self) -> Load {
         let calls = (0..AGENTS).map(|agent| self.call(agent, self.upstream_path)).collect();
         let expected = if self.expected == "no_binding" { MARKER } else { self.expected };
-        Load { calls, expected, least_reply_bytes: self.least_reply_bytes }
+        Load { calls, uses_tls: false, expected, least_reply_bytes: self.least_reply_bytes }
     }
 
     fn call(&self, agent: usize, path: &'static str) -> Call {

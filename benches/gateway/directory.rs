@@ -6,6 +6,8 @@ use std::path::Path;
 use gatewright::digest::sha256_hex;
 use serde_json::json;
 
+use crate::credentials::{CERTIFICATE, Entry};
+
 pub const AGENTS: usize = 1_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,7 +22,7 @@ pub fn key_of(agent: usize) -> String {
     format!("gw_{agent:048}")
 }
 
-pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale) {
+pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale, entry: Entry) {
     let tools = if scale == Scale::Large { 1_000 } else { 10 };
     let credential = json!({"Authorization": "Bearer 4f9d2c7e8b1a4d6f9c3e5a7b2d8f1c4e"});
     let servers = json!({"mcpServers": {
@@ -51,12 +53,12 @@ pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale) {
         ("mcps/connectors/stack9_api.json", connector.to_string()),
         ("policies/standard.cedar", include_str!("../../policies/standard.cedar").to_owned()),
         ("policies/roster.toml", roster()),
-        (
-            "policies/more.cedar",
-            if scale == Scale::Large { (0..10_000).map(policy).collect() } else { String::new() },
-        ),
+        ("gatewright.toml", entry.settings(upstream)),
+        ("cert.pem", CERTIFICATE.cert.pem()),
+        ("key.pem", CERTIFICATE.signing_key.serialize_pem()),
     ];
-    for (name, text) in files {
+    let more = (scale == Scale::Large).then(|| ("policies/more.cedar", (0..10_000).map(policy).collect()));
+    for (name, text) in files.into_iter().chain(more).filter(|(_, text)| !text.is_empty()) {
         let path = dir.join(name);
         std::fs::create_dir_all(path.parent().expect("a folder")).expect("a writable directory");
         std::fs::write(path, text).expect("a writable directory");

@@ -9,17 +9,23 @@ use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::credentials;
 
 #[derive(Clone)]
 pub struct Call {
     path: &'static str,
     pub headers: HeaderMap,
     body: Bytes,
+    /// The token for which each request needs a new DPoP proof.
+    bound_token: Option<String>,
 }
 
 #[derive(Clone)]
 pub struct Load {
     pub calls: Arc<[Call]>,
+    pub uses_tls: bool,
     pub expected: &'static str,
     pub least_reply_bytes: usize,
 }
@@ -31,12 +37,24 @@ impl Call {
         headers.insert("content-type", HeaderValue::from_static("application/json"));
         headers.insert("accept", HeaderValue::from_static("application/json, text/event-stream"));
         headers.insert("api-key", key.parse().expect("a header value"));
-        Call { path, headers, body: body.into() }
+        Call { path, headers, body: body.into(), bound_token: None }
+    }
+
+    pub fn use_token(&mut self, token: String, is_bound: bool) {
+        let scheme = if is_bound { "DPoP" } else { "Bearer" };
+        self.headers.remove("api-key");
+        self.headers.insert("authorization", format!("{scheme} {token}").parse().expect("a header value"));
+        self.bound_token = is_bound.then_some(token);
     }
 
     async fn send(&self, connection: &mut SendRequest<Full<Bytes>>) -> Response<Bytes> {
         let mut request = Request::post(self.path).body(Full::new(self.body.clone())).expect("a request");
         *request.headers_mut() = self.headers.clone();
+        if let Some(token) = &self.bound_token {
+            request
+                .headers_mut()
+                .insert("dpop", credentials::proof(token, self.path).parse().expect("a header value"));
+        }
         connection.ready().await.expect("an open connection");
         let (head, body) = connection.send_request(request).await.expect("a response").into_parts();
         Response::from_parts(head, body.collect().await.expect("a whole body").to_bytes())
@@ -49,7 +67,7 @@ pub async fn run(address: SocketAddr, load: &Load, connections: usize, calls: us
     for _ in 0..connections {
         let (load, next) = (load.clone(), Arc::clone(&next));
         senders.spawn(async move {
-            let mut connection = connect(address).await;
+            let mut connection = connect(address, load.uses_tls).await;
             while let Some(number) =
                 Some(next.fetch_add(1, Ordering::Relaxed)).filter(|number| *number < calls)
             {
@@ -71,13 +89,23 @@ pub async fn run(address: SocketAddr, load: &Load, connections: usize, calls: us
 
 pub async fn open_session(address: SocketAddr, call: &Call) -> HeaderValue {
     let body = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}"#;
-    let reply = Call { body: body.into(), ..call.clone() }.send(&mut connect(address).await).await;
+    let reply = Call { body: body.into(), ..call.clone() }.send(&mut connect(address, false).await).await;
     reply.headers().get("mcp-session-id").expect("a session").clone()
 }
 
-async fn connect(address: SocketAddr) -> SendRequest<Full<Bytes>> {
+async fn connect(address: SocketAddr, uses_tls: bool) -> SendRequest<Full<Bytes>> {
     let stream = tokio::net::TcpStream::connect(address).await.expect("a listener");
     stream.set_nodelay(true).expect("a TCP socket");
+    if !uses_tls {
+        return speak_http(stream).await;
+    }
+    let name = "localhost".try_into().expect("a host name");
+    speak_http(credentials::tls_connector().connect(name, stream).await.expect("TLS")).await
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> SendRequest<Full<Bytes>> {
     let (sender, connection) = handshake(TokioIo::new(stream)).await.expect("HTTP/1.1");
     tokio::spawn(connection);
     sender

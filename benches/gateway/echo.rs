@@ -68,6 +68,7 @@ async fn answer(request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes
             (200, "text/event-stream", format!("event: message\ndata: {reply}\n\n"))
         }
         Some(reply) => (200, "application/json", reply),
+        None if head.uri.path() == "/jwks" => (200, "application/json", crate::credentials::key_set()),
         None => (if head.method == "POST" { 202 } else { 405 }, "text/plain", String::new()),
     };
     Ok(Response::builder().status(status).header("content-type", kind).body(body.into()).expect("a response"))

@@ -5,6 +5,7 @@
 #![expect(clippy::expect_used, reason = "a benchmark that cannot run should stop and say why")]
 
 mod cases;
+mod credentials;
 mod directory;
 mod driver;
 mod echo;
@@ -13,7 +14,6 @@ mod process;
 use std::net::SocketAddr;
 
 use cases::Case;
-use directory::Scale;
 use process::Process;
 
 const ROUNDS: usize = 5;
@@ -40,6 +40,9 @@ async fn main() {
     for case in cases::all().iter().filter(|case| wanted(case.name)) {
         compare(case, upstream, &nginx).await;
     }
+    if wanted("token against key") {
+        token_against_key(upstream).await;
+    }
     if wanted("latency") {
         latency(upstream, &nginx).await;
     }
@@ -50,7 +53,7 @@ async fn main() {
 
 /// The rounds alternate, so that a busy moment on the machine hits both alike.
 async fn compare(case: &Case, upstream: SocketAddr, nginx: &Process) {
-    let gateway = Process::gateway(upstream, case.scale).await;
+    let gateway = Process::gateway(upstream, case).await;
     let ours = case.load(&gateway).await;
     let plain = case.load_for_nginx();
     let (mut ours_cpu, mut plain_cpu, mut rates) = (Vec::new(), Vec::new(), Vec::new());
@@ -69,9 +72,28 @@ async fn compare(case: &Case, upstream: SocketAddr, nginx: &Process) {
     println!("| {} | {ours:.0} | {plain:.0} | {:.1} | {rate:.0} | {memory:.0} |", case.name, ours / plain);
 }
 
+async fn token_against_key(upstream: SocketAddr) {
+    let mut sides = Vec::new();
+    for case in [cases::with_token(), cases::small()] {
+        let gateway = Process::gateway(upstream, &case).await;
+        sides.push((case.load(&gateway).await, gateway, Vec::new()));
+    }
+    for round in 0..=2 * ROUNDS {
+        for (load, gateway, costs) in &mut sides {
+            let cost = gateway.measure(load, CONNECTIONS, cases::small().calls).await;
+            costs.extend((round > 0).then_some(cost.cpu_micros));
+        }
+    }
+    let ratio = sides.into_iter().map(|(.., costs)| median(costs)).reduce(|token, key| token / key);
+    println!(
+        "\nA call with a repeated RS256 token costs {:.2} times one with an API key.",
+        ratio.expect("two sides")
+    );
+}
+
 async fn latency(upstream: SocketAddr, nginx: &Process) {
     let case = cases::small();
-    let gateway = Process::gateway(upstream, Scale::Usual).await;
+    let gateway = Process::gateway(upstream, &case).await;
     let ours = gateway.measure(&case.load(&gateway).await, 1, 3_000).await.wall_micros;
     let plain = nginx.measure(&case.load_for_nginx(), 1, 3_000).await.wall_micros;
     let sync = process::disk_sync_micros();
@@ -81,7 +103,7 @@ async fn latency(upstream: SocketAddr, nginx: &Process) {
 }
 
 async fn million_calls(upstream: SocketAddr) {
-    let gateway = Process::gateway(upstream, Scale::Usual).await;
+    let gateway = Process::gateway(upstream, &cases::small()).await;
     let cost = gateway.measure(&cases::small().load(&gateway).await, CONNECTIONS, 1_000_000).await;
     let (memory, disk) = (gateway.peak_memory_mib(), gateway.store_mib());
     println!(

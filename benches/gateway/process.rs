@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tempfile::TempDir;
 
-use crate::directory::{self, Scale};
+use crate::cases::Case;
+use crate::directory;
 use crate::driver::{self, Load};
 
 const MEASURED_CORE: &str = "0";
@@ -33,9 +34,9 @@ pub fn pin_driver() {
 }
 
 impl Process {
-    pub async fn gateway(upstream: SocketAddr, scale: Scale) -> Process {
+    pub async fn gateway(upstream: SocketAddr, case: &Case) -> Process {
         let (dir, address) = (scratch(), free_address());
-        directory::write(dir.path(), upstream, scale);
+        directory::write(dir.path(), upstream, case.scale, case.entry);
         Process::start(
             &[env!("CARGO_BIN_EXE_gatewright"), "serve", "--listen", &address.to_string()],
             address,
