@@ -104,6 +104,12 @@ pub struct VaultSettings {
 #[serde(try_from = "String")]
 pub struct Network(pub IpNet);
 
+impl IssuerSettings {
+    pub fn prefix_for(&self, name: &str) -> SmolStr {
+        self.prefix.as_deref().map_or_else(|| smol_str::format_smolstr!("{name}/"), SmolStr::new)
+    }
+}
+
 impl PrincipalType {
     pub fn as_str(self) -> &'static str {
         match self {

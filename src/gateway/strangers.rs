@@ -29,8 +29,8 @@ struct Window {
 }
 
 impl Gateway {
-    /// Returns how long the sender should wait, if it is throttled. Having no credential or an
-    /// expired one never is: a client needs that 401 to go and get a new one.
+    /// Returns how long the sender should wait, if it is throttled. Having no credential, or an expired
+    /// or a stale one, never is: a client needs that 401 to go and get a new one.
     pub fn note_failed_login(&self, source: IpAddr, rejection: &Rejection) -> Option<Duration> {
         if *rejection == Rejection::Missing {
             return None;

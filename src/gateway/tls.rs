@@ -59,7 +59,7 @@ impl Tls {
 
     /// The certificate whose key a client has proved that it holds.
     pub fn client_certificate(&self, chain: &[CertificateDer<'_>]) -> Option<Certificate> {
-        let (leaf, rest) = chain.split_first()?;
+        let (leaf, rest) = chain.split_first().filter(|_| self.clients != ClientCertificates::Off)?;
         let vouches = |authority: &Arc<dyn ClientCertVerifier>| {
             authority.verify_client_cert(leaf, rest, UnixTime::now()).is_ok()
         };

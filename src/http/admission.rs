@@ -20,7 +20,7 @@ use super::origin::{check_origin, source_of};
 use super::response::{plain_fault, rejection, with_wait};
 use crate::config::{ClientCertificates, HttpSettings};
 use crate::gateway::{Gateway, Snapshot, Visit};
-use crate::identity::{Presented, Rejection, Secret};
+use crate::identity::{Certificate, Presented, Rejection, Secret};
 use crate::mcp::{Peer, Revision};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -38,6 +38,7 @@ pub struct Arrival<'a> {
     gateway: &'a Gateway,
     head: &'a Parts,
     connection: &'a Connection,
+    certificate: Option<Arc<Certificate>>,
     pub snapshot: Arc<Snapshot>,
     pub source: IpAddr,
 }
@@ -97,20 +98,12 @@ impl<'a> Arrival<'a> {
         let settings = &snapshot.config.settings.http;
         check_origin(&head.headers, connection.local.ip(), settings).map_err(forbidden)?;
         let source = source_of(&head.headers, connection.peer.ip(), settings).map_err(forbidden)?;
-        let arrival = Arrival { gateway, head, connection, snapshot, source };
-
-        let needs_certificate = arrival
-            .snapshot
-            .upstreams
-            .tls
-            .as_ref()
-            .is_some_and(|tls| tls.clients == ClientCertificates::Required);
-        if needs_certificate
-            && !connection
-                .certificate
-                .as_ref()
-                .is_some_and(|certificate| arrival.snapshot.directory.trusts(certificate))
-        {
+        let tls = snapshot.upstreams.tls.as_ref();
+        let certificate = tls.and_then(|tls| connection.certificate(tls));
+        let lacks_certificate = tls.is_some_and(|tls| tls.clients == ClientCertificates::Required)
+            && !certificate.as_ref().is_some_and(|certificate| snapshot.directory.trusts(certificate));
+        let arrival = Arrival { gateway, head, connection, certificate, snapshot, source };
+        if lacks_certificate {
             return Err(arrival.refuse(&Rejection::Invalid("the certificate is not known")));
         }
         Ok(arrival)
@@ -196,7 +189,7 @@ impl<'a> Arrival<'a> {
                 .or_else(|| self.header(&API_KEY))
                 .map(Secret::ApiKey)
                 .or_else(authorization),
-            certificate: self.connection.certificate.as_ref(),
+            certificate: self.certificate.as_ref(),
             source: self.source,
             method: self.head.method.as_str(),
             path: self.head.uri.path(),

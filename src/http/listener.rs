@@ -1,7 +1,7 @@
 //! Accepts connections until the gateway stops, then lets their requests finish.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::Router;
@@ -10,11 +10,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tower_service::Service;
 
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Tls};
 use crate::identity::Certificate;
 
 /// Beyond the upstream timeout, for a reply to reach a slow client.
@@ -27,7 +29,20 @@ pub struct Connection {
     pub scheme: &'static str,
     /// The URLs of the address that was reached.
     pub own_urls: Vec<String>,
-    pub certificate: Option<Arc<Certificate>>,
+    client_chain: Vec<CertificateDer<'static>>,
+    /// What the chain is worth, and under which settings.
+    judged: Mutex<(Weak<Tls>, Option<Arc<Certificate>>)>,
+}
+
+impl Connection {
+    /// Judged again after a reload, so that a change of `client_ca` bites on open connections too.
+    pub fn certificate(&self, tls: &Arc<Tls>) -> Option<Arc<Certificate>> {
+        let mut judged = self.judged.lock();
+        if judged.0.as_ptr() != Arc::as_ptr(tls) {
+            *judged = (Arc::downgrade(tls), tls.client_certificate(&self.client_chain).map(Arc::new));
+        }
+        judged.1.clone()
+    }
 }
 
 pub async fn serve(gateway: Arc<Gateway>, listener: TcpListener) {
@@ -68,7 +83,8 @@ async fn open(gateway: Arc<Gateway>, stream: TcpStream, router: Router, watcher:
     };
     let scheme = if tls.is_some() { "https" } else { "http" };
     let own_urls = vec![format!("{scheme}://{local}"), format!("{scheme}://localhost:{}", local.port())];
-    let connection = Connection { peer, local, scheme, own_urls, certificate: None };
+    let connection =
+        Connection { peer, local, scheme, own_urls, client_chain: Vec::new(), judged: Mutex::default() };
     let Some(tls) = tls else {
         // A reload may have taken TLS away from a listener that needs it.
         may_be_plain.then_some(())?;
@@ -79,9 +95,8 @@ async fn open(gateway: Arc<Gateway>, stream: TcpStream, router: Router, watcher:
         tokio_rustls::TlsAcceptor::from(Arc::clone(&tls.server)).accept(stream),
     );
     let stream = gateway.stopping.run_until_cancelled(Box::pin(handshake)).await?.ok()?.ok()?;
-    let certificate =
-        stream.get_ref().1.peer_certificates().and_then(|chain| tls.client_certificate(chain)).map(Arc::new);
-    Box::pin(converse(stream, Connection { certificate, ..connection }, router, read_timeout, watcher)).await
+    let client_chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    Box::pin(converse(stream, Connection { client_chain, ..connection }, router, read_timeout, watcher)).await
 }
 
 async fn converse(

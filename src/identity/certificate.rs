@@ -86,7 +86,8 @@ impl Enrolment {
         let now = std::time::SystemTime::now();
         params.not_before = (now - std::time::Duration::from_mins(5)).into();
         params.not_after = (now + lifetime.min(std::time::Duration::from_hours(24 * 365 * 100))).into();
-        let key = rcgen::KeyPair::generate()?;
+        // The SDK signs with ES256, and the default curve is P-384.
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let certificate = params.self_signed(&key)?;
         let digest = KeyDigest::of(certificate.der());
         Ok(Enrolment {

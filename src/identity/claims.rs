@@ -8,15 +8,20 @@ use std::sync::Arc;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{AccessToken, Principal, Rejection};
-use crate::config::{ClaimPath, PrincipalType, Roster};
+use crate::config::{ClaimPath, Config, PrincipalType, Roster};
 use crate::digest::sha256_hex;
 use crate::json::Json;
 
 const MAX_ID_BYTES: usize = 512;
 
-pub fn principal_of(token: &AccessToken, roster: &Roster) -> Result<Principal, Rejection> {
-    let (settings, claims) = (&token.issuer.settings, &token.claims);
-    let prefix = settings.prefix.clone().unwrap_or_else(|| format!("{}/", token.issuer.name));
+pub fn principal_of(token: &AccessToken, config: &Config) -> Result<Principal, Rejection> {
+    let (settings, claims, roster) = (&token.issuer.settings, &token.claims, &*config.roster);
+    let prefix = settings.prefix_for(&token.issuer.name);
+    // A short prefix, such as the empty one, must not reach into the ids of another issuer.
+    let is_foreign = |id: &str| {
+        let mut prefixes = config.settings.issuers.iter().map(|(name, other)| other.prefix_for(name));
+        prefixes.any(|other| other.len() > prefix.len() && id.starts_with(other.as_str()))
+    };
     let mut missing = Vec::new();
     let mut read = |path: &ClaimPath| {
         let value = find(claims, path)?;
@@ -27,7 +32,8 @@ pub fn principal_of(token: &AccessToken, roster: &Roster) -> Result<Principal, R
         let name = value.as_str().filter(|name| {
             !name.is_empty() && name.len() <= MAX_ID_BYTES && !name.contains(char::is_control)
         });
-        name.map(|name| format_smolstr!("{prefix}{name}")).ok_or_else(|| malformed(path))
+        let id = name.map(|name| format_smolstr!("{prefix}{name}")).ok_or_else(|| malformed(path))?;
+        (!is_foreign(&id)).then_some(id).ok_or(Rejection::Invalid("the id belongs to another issuer"))
     };
 
     let path = &settings.principal_claim;

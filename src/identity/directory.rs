@@ -80,8 +80,7 @@ impl Directory {
                 (self.caller(Credential::Login(token.clone()), presented)?, Some(token.key_thumbprint))
             }
             None => {
-                let (token, principal) = self.verified(secret, digest).await?;
-                token.check_use(presented)?;
+                let (token, principal) = self.verified(secret, digest, presented).await?;
                 let bound_to = token.key_thumbprint.clone();
                 (
                     Caller { principal, credential: Credential::Token(token), source: presented.source },
@@ -145,21 +144,33 @@ impl Directory {
                     .is_some_and(|issuer| Arc::ptr_eq(issuer, &token.issuer));
                 is_configured.then_some(()).ok_or(Rejection::Invalid("the issuer is not known"))?;
                 token.check_still_valid()?;
-                claims::principal_of(token, &self.config.roster).map(Arc::new)
+                claims::principal_of(token, &self.config).map(Arc::new)
             }
         }
     }
 
-    async fn verified(&self, text: &str, digest: KeyDigest) -> Result<Verified, Rejection> {
+    async fn verified(
+        &self,
+        text: &str,
+        digest: KeyDigest,
+        presented: &Presented<'_>,
+    ) -> Result<Verified, Rejection> {
         let remembered = self.tokens.read().get(&digest).cloned();
         if let Some(verified) = remembered.filter(|(token, _)| token.check_still_valid().is_ok()) {
-            return Ok(verified);
+            return verified.0.check_use(presented).map(|()| verified);
         }
-        let claimed = claimed_issuer(text).ok_or(Rejection::Invalid("the key is not known"))?;
+        let claimed = claimed_issuer(text).ok_or(match presented.secret {
+            Some(Secret::Dpop(..)) => {
+                Rejection::Stale("the token is not from a login since the gateway started")
+            }
+            _ => Rejection::Invalid("the key is not known"),
+        })?;
         let issuer = self.issuers.values().find(|issuer| issuer.settings.url == claimed);
         let token = Arc::new(
             Box::pin(issuer.ok_or(Rejection::Invalid("the issuer is not known"))?.verify(text)).await?,
         );
+        // Before the claims, so that a token for someone else is not told to come back with more scopes.
+        token.check_use(presented)?;
         let verified = (Arc::clone(&token), self.holder_of(&Credential::Token(token))?);
         let mut tokens = self.tokens.write();
         if tokens.len() >= MAX_REMEMBERED_TOKENS {

@@ -31,7 +31,7 @@ pub struct Issuer {
     pub settings: IssuerSettings,
     client: Client,
     keys: ArcSwap<Vec<Arc<Key>>>,
-    fetches: tokio::sync::Mutex<Fetches>,
+    fetches: Arc<tokio::sync::Mutex<Fetches>>,
 }
 
 #[derive(Default)]
@@ -107,7 +107,7 @@ impl Issuer {
     pub(super) async fn verify(self: &Arc<Issuer>, text: &str) -> Result<AccessToken, Rejection> {
         let header = jsonwebtoken::decode_header(text)
             .map_err(|_| Rejection::Invalid("the token is not a signed JWT"))?;
-        let mut outcome = Err(Rejection::Invalid("the issuer has no such key"));
+        let mut outcome = Err(Rejection::Stale("the issuer has no such key"));
         for key in self.keys_for(&header).await? {
             outcome =
                 signed_claims(text, &header, &key.decoding, &["exp", "aud"]).map(|claims| (claims, key));
@@ -144,7 +144,7 @@ impl Issuer {
         }
     }
 
-    async fn keys_for(&self, header: &Header) -> Result<Vec<Arc<Key>>, Rejection> {
+    async fn keys_for(self: &Arc<Issuer>, header: &Header) -> Result<Vec<Arc<Key>>, Rejection> {
         let fitting = || {
             let fits = |key: &&Arc<Key>| {
                 let algorithm = key.jwk.common.key_algorithm.map(|algorithm| algorithm.to_string());
@@ -154,12 +154,14 @@ impl Issuer {
             Vec::from_iter(self.keys.load().iter().filter(fits).cloned())
         };
         if fitting().is_empty() {
-            let mut fetches = self.fetches.lock().await;
+            let mut fetches = Arc::clone(&self.fetches).lock_owned().await;
             if fitting().is_empty()
                 && fetches.for_unknown_key.is_none_or(|last| last.elapsed() >= REFETCH_GAP)
             {
                 fetches.for_unknown_key = Some(Instant::now());
-                drop(self.fetch(&mut fetches).await);
+                // A task, or a sender who hangs up would use up the turn and have nothing fetched.
+                let issuer = Arc::clone(self);
+                drop(tokio::spawn(async move { issuer.fetch(&mut fetches).await }).await);
             }
         }
         if self.keys.load().is_empty() { Err(Rejection::IssuerDown) } else { Ok(fitting()) }
@@ -245,7 +247,7 @@ impl Issuer {
 impl AccessToken {
     pub(super) fn check_still_valid(&self) -> Result<(), Rejection> {
         if self.key.is_withdrawn.load(Relaxed) {
-            return Err(Rejection::Invalid("the issuer has no such key"));
+            return Err(Rejection::Stale("the issuer has no such key"));
         }
         (Timestamp::now().as_second() <= self.expires.saturating_add_unsigned(CLOCK_SKEW_SECONDS))
             .then_some(())

@@ -69,6 +69,9 @@ pub enum Rejection {
     /// It was good once, so its holder should get a new one.
     #[error("the credential has expired")]
     Expired,
+    /// It may have been good before a restart or a change of keys, so its holder should get a new one.
+    #[error("{0}")]
+    Stale(&'static str),
     #[error("{0}")]
     Invalid(&'static str),
     #[error("the claim `{0}` is missing or malformed")]
