@@ -10,6 +10,7 @@ mod client_input;
 mod commands;
 mod content;
 mod diagnostics;
+mod identity;
 mod mastio;
 mod modern;
 mod pins;
