@@ -53,7 +53,7 @@ impl<'a> Desk<'a> {
     /// For the audit: each stored item that differs, before and after. They hold digests and references, and no secret.
     pub fn describe_change(&self) -> Option<String> {
         let (before, after) = (self.snapshot.managed(), &self.managed);
-        let [before, after] = (before != after).then(|| [json!(before), json!(after)])?;
+        let [before, after] = (before != after).then(|| [before.shown(), after.shown()])?;
         let mut changes = Vec::new();
         for (kind, old) in before.as_object()? {
             let (old, new) = (old.as_object()?, after.get(kind)?.as_object()?);

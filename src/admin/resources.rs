@@ -8,7 +8,9 @@ use smol_str::SmolStr;
 use utoipa::ToSchema;
 
 use super::{Desk, Fault, Handled, Input, check_name, new_id, source};
-use crate::config::{AuthType, Binding, PrincipalType, RESERVED_SERVER_KEYS, Resource};
+use crate::config::{
+    AuthType, Binding, PrincipalType, RESERVED_SERVER_KEYS, Resource, SourceType, ToolEntry,
+};
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -43,6 +45,13 @@ pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
     {
         return Err(Fault::taken(&resource.name));
     }
+    if let Some(key) = resource.rival_in(&desk.snapshot.files) {
+        let detail = format!("Its tools would be named like those of `{key}`: give it another `prefix`");
+        return Err(Fault::new(StatusCode::CONFLICT, detail));
+    }
+    if has_encoded_reference(&resource.endpoint_url) {
+        return Err(Fault::invalid("`endpoint_url` must be a plain URL"));
+    }
     if (resource.auth_type == AuthType::None) != resource.auth_secret_ref.is_none() {
         return Err(Fault::invalid("`auth_secret_ref` goes with an `auth_type` of `bearer` or `api_key`"));
     }
@@ -70,6 +79,12 @@ pub fn delete(desk: &mut Desk<'_>, input: &Input) -> Handled {
     let resource = desk.managed.resources.remove(&id).ok_or_else(|| Fault::not_found("resource", &id))?;
     desk.managed.bindings.retain(|_, binding| binding.resource_id != id);
     if !desk.snapshot.files.servers.contains_key(&*resource.name) {
+        let is_this =
+            |entry: &ToolEntry| entry.source_type == SourceType::Server && entry.key == resource.name;
+        let mut endpoints = desk.snapshot.config.endpoints.iter();
+        if let Some((key, _)) = endpoints.find(|(_, endpoint)| endpoint.tools.iter().any(is_this)) {
+            return Err(Fault::new(StatusCode::CONFLICT, format!("The endpoint `{key}` still offers it")));
+        }
         desk.managed.forget_server(&resource.name);
     }
     Ok(Value::Null)
@@ -119,6 +134,11 @@ pub fn revoke(desk: &mut Desk<'_>, input: &Input) -> Handled {
     Ok(Value::Null)
 }
 
+/// A query's values are searched for references once they are decoded.
+fn has_encoded_reference(url: &str) -> bool {
+    url::Url::parse(url).is_ok_and(|url| url.query_pairs().any(|(_, value)| value.contains("${")))
+}
+
 fn describe(id: &str, resource: &Resource) -> Value {
     let Resource {
         name,
@@ -133,7 +153,7 @@ fn describe(id: &str, resource: &Resource) -> Value {
     } = resource;
     let host = url::Url::parse(endpoint_url).ok().and_then(|url| url.host_str().map(str::to_owned));
     json!({
-        "resource_id": id, "name": name, "endpoint_url": endpoint_url, "description": description, "auth_type": auth_type,
+        "resource_id": id, "name": name, "endpoint_url": resource.shown_url(), "description": description, "auth_type": auth_type,
         "required_capability": required_capability, "allowed_domains": [host], "org_id": org_id,
         "enabled": enabled.unwrap_or(true), "prefix": prefix, "source": source(false),
     })

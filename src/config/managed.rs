@@ -11,8 +11,8 @@ use utoipa::ToSchema;
 use super::decode::{self, Format};
 use super::roster::AppRole;
 use super::{
-    ApiKey, CertificateId, Config, Definitions, Holder, KeyDigest, Permission, Placed, PrincipalType,
-    Privileges, Problems, SourceFile, roster,
+    ApiKey, CertificateId, Config, Definitions, EndpointFile, Holder, KeyDigest, Permission, Placed,
+    PrincipalType, Privileges, Problems, Severity, SourceFile, SourceType, ToolEntry, roster,
 };
 use crate::digest::sha256_of_parts;
 
@@ -73,8 +73,7 @@ pub struct Resource {
     pub auth_secret_ref: Option<String>,
     pub required_capability: Option<String>,
     /// Accepted for Mastio's clients. Only the host of `endpoint_url` is ever called.
-    #[serde(default)]
-    pub allowed_domains: Vec<String>,
+    pub allowed_domains: Option<Vec<String>>,
     pub org_id: Option<String>,
     pub enabled: Option<bool>,
     pub prefix: Option<String>,
@@ -104,7 +103,30 @@ pub struct Key {
     pub expires: Option<Timestamp>,
 }
 
+impl Resource {
+    /// Without the query, which some servers take a key in.
+    pub fn shown_url(&self) -> String {
+        let url = &self.endpoint_url;
+        url.split_once('?').map_or_else(|| url.clone(), |(shown, _)| format!("{shown}?[masked]"))
+    }
+
+    /// The server from a file whose tools' names this one could take, since the longer prefix wins.
+    pub fn rival_in<'a>(&self, files: &'a Config) -> Option<&'a SmolStr> {
+        let prefix = self.prefix.clone().unwrap_or_else(|| format!("{}.", self.name));
+        let is_rival =
+            |theirs: SmolStr| prefix == theirs || (!theirs.is_empty() && prefix.starts_with(&*theirs));
+        files.servers.iter().find(|(key, server)| is_rival(server.prefix_for(key))).map(|(key, _)| key)
+    }
+}
+
 impl Managed {
+    /// As the audit may show it.
+    pub fn shown(&self) -> Value {
+        let mut shown = self.clone();
+        shown.resources.values_mut().for_each(|resource| resource.endpoint_url = resource.shown_url());
+        json!(shown)
+    }
+
     /// What diagnostics call a stored endpoint.
     pub fn endpoint_file(key: &str) -> String {
         format!("(admin API) endpoints/{key}.json")
@@ -133,13 +155,8 @@ impl Config {
     /// removed or forbidden is left out with a warning.
     pub fn with_managed(&self, managed: &Managed, problems: &mut Problems) -> Config {
         let mut config = self.clone();
-        config.add_servers(managed, problems);
-        for (key, text) in &managed.endpoints {
-            let file = SourceFile::new(&Managed::endpoint_file(key), &format!("{text:#}"));
-            decode::json(&file, Format::Ours, problems)
-                .into_iter()
-                .for_each(|endpoint| add(&mut config.endpoints, key, endpoint, problems));
-        }
+        config.add_servers(managed, self, problems);
+        config.add_endpoints(managed, problems);
         config.add_to_roster(managed, self, problems);
         let servers = config.servers.keys().map(SmolStr::as_str).collect();
         roster::check(&self.roster, &config.roster, &servers, problems);
@@ -148,10 +165,12 @@ impl Config {
         config
     }
 
-    fn add_servers(&mut self, managed: &Managed, problems: &mut Problems) {
+    fn add_servers(&mut self, managed: &Managed, files: &Config, problems: &mut Problems) {
         for resource in managed.resources.values() {
             let secret = resource.auth_secret_ref.as_deref().filter(|_| resource.auth_type != AuthType::None);
-            let objection = self.settings.admin.objection(&resource.endpoint_url, secret);
+            let rival =
+                resource.rival_in(files).map(|key| format!("its tools would be named like those of `{key}`"));
+            let objection = self.settings.admin.objection(&resource.endpoint_url, secret).or(rival);
             let headers = match (resource.auth_type, secret) {
                 (AuthType::Bearer, Some(secret)) => json!({"Authorization": format!("Bearer ${{{secret}}}")}),
                 (_, Some(secret)) => json!({"X-API-Key": format!("${{{secret}}}")}),
@@ -173,6 +192,28 @@ impl Config {
                 problems.push(server.place.warning(format!("it is not called, since {objection}")))
             });
             add(&mut self.servers, &resource.name.as_str().into(), server, problems);
+        }
+    }
+
+    fn add_endpoints(&mut self, managed: &Managed, problems: &mut Problems) {
+        for (key, text) in &managed.endpoints {
+            let file = SourceFile::new(&Managed::endpoint_file(key), &format!("{text:#}"));
+            let Some(endpoint) = decode::json::<EndpointFile>(&file, Format::Ours, problems) else {
+                continue;
+            };
+            let is_missing = |entry: &&ToolEntry| match entry.source_type {
+                SourceType::Query => !self.queries.contains_key(&entry.key),
+                SourceType::Automation => !self.automations.contains_key(&entry.key),
+                SourceType::Server => !self.servers.contains_key(&entry.key),
+                SourceType::Builtin => false,
+            };
+            match endpoint.tools.iter().find(is_missing) {
+                Some(entry) => {
+                    let message = format!("it is not served, since there is no `{}`", entry.key);
+                    problems.push(endpoint.place.error(message).severity(Severity::Held));
+                }
+                None => add(&mut self.endpoints, key, endpoint, problems),
+            }
         }
     }
 
@@ -218,7 +259,10 @@ impl Config {
                 .into_iter()
                 .filter(|(id, _)| is_free("roles", id, files.roster.roles.contains_key(id))),
         );
-        let records = managed.automations.clone().into_iter();
+        // A record for another app than the automation's would make the files invalid.
+        let records = managed.automations.clone().into_iter().filter(|(id, record)| {
+            files.automations.get(id).and_then(|file| file.app.as_ref()).is_none_or(|app| *app == record.app)
+        });
         roster.automations.extend(
             records.filter(|(id, _)| is_free("automations", id, files.roster.automations.contains_key(id))),
         );

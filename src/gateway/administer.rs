@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use serde_json::Value;
+use smol_str::SmolStr;
 
 use super::judge::{self, Tokens};
 use super::resolve::{Attempt, Outbound};
@@ -79,9 +80,11 @@ impl Visit {
     async fn judge_request(&self, route: &Route, input: &Input, tokens: Tokens) -> Result<Details, Refusal> {
         let action = if route.is_read() { Action::Inspect } else { Action::Administer };
         let attempt = Attempt::new(self, action, ("Request", "this request".into()), Ok(Outbound::Nothing));
+        // Whoever revokes a key may give the key itself in place of its digest.
+        let is_fit_to_record = |id: &&SmolStr| route.area() != "keys" || id.starts_with("sha256:");
         let details = Details {
             method: Some(smol_str::format_smolstr!("{} {}", route.method, route.path)),
-            item: input.id.as_ref().map(|id| id.chars().take(128).collect()),
+            item: input.id.as_ref().filter(is_fit_to_record).map(|id| id.chars().take(128).collect()),
             source: Some(self.caller.source()),
             ..Details::default()
         };
@@ -103,14 +106,17 @@ impl Visit {
             true => running.upstreams.secrets.clone(),
             false => loader.read_secrets(&running.files, &known, Some(running), false).await,
         };
-        let (next, problems) = loader.rebuild(Arc::clone(running), known, secrets).await.map_err(fault_of)?;
-        // An endpoint that is left out for a fault is only a warning later on, but must not be accepted now.
-        let held =
-            |problem: &&Problem| problem.severity == Severity::Held && desk.has_just_written(&problem.file);
-        if let Some(problem) = problems.iter().find(held) {
-            return Err(Fault::new(StatusCode::BAD_REQUEST, problem.to_string()));
+        let rebuilt = loader.rebuild(Arc::clone(running), known, secrets).await;
+        if let Ok((_, problems)) | Err(LoadError::Invalid(problems)) = &rebuilt {
+            // An endpoint that is left out for a fault is only a warning later on, but must not be accepted now.
+            let is_senders = |problem: &&Problem| {
+                problem.severity != Severity::Warning && desk.has_just_written(&problem.file)
+            };
+            if let Some(problem) = problems.iter().find(is_senders) {
+                return Err(Fault::new(StatusCode::BAD_REQUEST, problem.to_string()));
+            }
         }
-        Ok((next, problems))
+        rebuilt.map_err(fault_of)
     }
 }
 

@@ -41,6 +41,9 @@ impl Client {
         let Some(ca) = ca else { return Ok(self.clone()) };
         let mut roots = rustls::RootCertStore::empty();
         roots.add_parsable_certificates(read_certificates(dir, ca)?);
+        if roots.is_empty() {
+            return Err(format!("{ca} holds no certificate that can be read"));
+        }
         Ok(Client::with_roots(roots))
     }
 
@@ -73,7 +76,10 @@ impl Client {
 
     /// For the small documents of issuers and Vault.
     pub async fn json(&self, mut request: Request<Full<Bytes>>) -> Result<Json, Failure> {
-        let host = request.uri().authority().and_then(|authority| authority.as_str().parse().ok());
+        let host = request
+            .uri()
+            .authority()
+            .and_then(|authority| authority.as_str().rsplit('@').next()?.parse().ok());
         request.headers_mut().extend(host.map(|host| (HOST, host)));
         request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
         let exchange = async {

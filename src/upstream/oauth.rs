@@ -99,8 +99,16 @@ impl OAuth {
 
     fn slot(&self, key: Option<Digest>) -> Arc<Slot> {
         let mut cache = self.cache.lock();
-        if cache.len() >= MAX_CACHED && !cache.contains_key(&key) {
-            cache.retain(|_, slot| Arc::strong_count(slot) > 1);
+        // Callers keep getting new tokens, so the expired ones go before the map would grow.
+        if cache.len() >= cache.capacity().min(MAX_CACHED) && !cache.contains_key(&key) {
+            let (has_room, now) = (cache.len() < MAX_CACHED, Instant::now());
+            let is_fresh = |slot: &Slot| {
+                slot.try_lock().is_ok_and(|cached| cached.as_ref().is_some_and(|(until, _)| now < *until))
+            };
+            cache.retain(|_, slot| Arc::strong_count(slot) > 1 || (has_room && is_fresh(slot)));
+            // So that the next sweep is far off.
+            let kept = cache.len();
+            cache.reserve(kept);
         }
         Arc::clone(cache.entry(key).or_default())
     }
