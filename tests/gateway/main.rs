@@ -3,12 +3,14 @@
 
 #![expect(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic, reason = "a test fails by panicking")]
 
+mod admin;
 mod audit;
 mod audit_faults;
 mod bridging;
 mod client_input;
 mod commands;
 mod content;
+mod credentials;
 mod diagnostics;
 mod identity;
 mod mastio;
