@@ -49,9 +49,6 @@ pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
         let detail = format!("Its tools would be named like those of `{key}`: give it another `prefix`");
         return Err(Fault::new(StatusCode::CONFLICT, detail));
     }
-    if has_encoded_reference(&resource.endpoint_url) {
-        return Err(Fault::invalid("`endpoint_url` must be a plain URL"));
-    }
     if (resource.auth_type == AuthType::None) != resource.auth_secret_ref.is_none() {
         return Err(Fault::invalid("`auth_secret_ref` goes with an `auth_type` of `bearer` or `api_key`"));
     }
@@ -132,11 +129,6 @@ pub fn revoke(desk: &mut Desk<'_>, input: &Input) -> Handled {
     active.ok_or_else(|| Fault::not_found("active binding", &input.id()))?.revoked_at =
         Some(Timestamp::now());
     Ok(Value::Null)
-}
-
-/// A query's values are searched for references once they are decoded.
-fn has_encoded_reference(url: &str) -> bool {
-    url::Url::parse(url).is_ok_and(|url| url.query_pairs().any(|(_, value)| value.contains("${")))
 }
 
 fn describe(id: &str, resource: &Resource) -> Value {

@@ -22,7 +22,7 @@ pub use pins::{Definition, ServerDefinitions, Standing, Status};
 pub use shape::{Field, Fields, Shape};
 pub use upstream::Discovered;
 
-use crate::config::{Config, Permission, Problems};
+use crate::config::{Config, Managed, Permission, Problem, Problems, Severity};
 use crate::json::Json;
 use crate::upstream::{Query, Webhook};
 
@@ -91,11 +91,17 @@ impl Catalog {
             }
         }
         let mut local = local::LocalTools::new(config, problems);
-        let endpoints = config.endpoints.iter().map(|(key, file)| {
-            (
-                key.clone(),
-                Arc::new(Endpoint::from_file(file, config, &offered, &mut local, &mut tools, problems)),
-            )
+        let endpoints = config.endpoints.iter().filter_map(|(key, file)| {
+            let mut found = Problems::default();
+            let endpoint = Endpoint::from_file(file, config, &offered, &mut local, &mut tools, &mut found);
+            // A stored endpoint that no longer fits the files must not keep the gateway from starting.
+            let stored = Managed::endpoint_file(key);
+            let is_unfit = |problem: &Problem| problem.severity == Severity::Error && problem.file == stored;
+            let is_served = !found.iter().any(is_unfit);
+            for problem in found.iter().cloned() {
+                problems.push(if is_unfit(&problem) { problem.severity(Severity::Held) } else { problem });
+            }
+            is_served.then(|| (key.clone(), Arc::new(endpoint)))
         });
         Catalog {
             endpoints: endpoints.collect(),

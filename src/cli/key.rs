@@ -146,7 +146,9 @@ fn select(all: Vec<Held>, which: &str) -> Result<Vec<Held>, Error> {
     };
     let matching: Vec<Held> = all.into_iter().filter(matches).collect();
     match matching.len() {
-        0 => Err("nothing in the roster matches; give an id or a digest from `gatewright key list`".into()),
+        0 => Err("nothing in the roster matches; give an id or a digest from `gatewright key list`. \
+                  What the admin API created is revoked through that API"
+            .into()),
         _ => Ok(matching),
     }
 }

@@ -13,7 +13,9 @@ use super::{Known, LoadError, Snapshot, Tls};
 use crate::catalog::Catalog;
 use crate::config::{ApiKey, Config, KeyDigest, Problems};
 use crate::identity::Issuer;
-use crate::upstream::{Backend, Client, Environment, Failure, Health, McpServer, Surroundings, secrets};
+use crate::upstream::{
+    Backend, Client, Environment, Failure, Health, McpServer, Surroundings, read_pem, secrets,
+};
 
 pub struct Loader {
     dir: PathBuf,
@@ -168,12 +170,13 @@ impl Loader {
             let client = problems.take(
                 self.client.trusting(&self.dir, settings.ca.as_deref()).map_err(|fault| place.error(fault)),
             );
+            let authorities = settings.ca.as_ref().and_then(|ca| read_pem(&self.dir, ca).ok());
             let same = before
                 .and_then(|before| before.issuers.get(name))
-                .filter(|old| old.settings == *settings)
+                .filter(|old| old.settings == *settings && old.authorities == authorities)
                 .cloned();
             upstreams.issuers.extend(
-                same.or(client.map(|client| Arc::new(Issuer::new(name, settings, client))))
+                same.or(client.map(|client| Arc::new(Issuer::new(name, settings, client, authorities))))
                     .map(|issuer| (name.clone(), issuer)),
             );
         }

@@ -168,9 +168,12 @@ impl<'a> Arrival<'a> {
             Some(format!("{name}=\"{}\"", value.as_ref()?.replace(['"', '\\'], "")))
         });
         let challenge = format!("Bearer {}", Vec::from_iter(parameters).join(", ")).trim_end().parse().ok();
-        let message = format!(
-            "No valid credential ({rejection}): send an API key in `Api-Key`, or a key or token in `Authorization: Bearer`"
-        );
+        let message = match &rejection {
+            Rejection::Scope(scopes) => format!("The token lacks a scope: ask its issuer for `{scopes}`"),
+            _ => format!(
+                "No valid credential ({rejection}): send an API key in `Api-Key`, or a key or token in `Authorization: Bearer`"
+            ),
+        };
         Box::new(Refused { challenge, ..*Refused::new(status, message) })
     }
 

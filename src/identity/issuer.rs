@@ -29,6 +29,8 @@ const MAX_TOKEN_BYTES: usize = 16 << 10;
 pub struct Issuer {
     pub name: SmolStr,
     pub settings: IssuerSettings,
+    /// The text of its `ca` file.
+    pub authorities: Option<Vec<u8>>,
     client: Client,
     keys: ArcSwap<Vec<Arc<Key>>>,
     fetches: Arc<tokio::sync::Mutex<Fetches>>,
@@ -94,11 +96,17 @@ pub(super) fn signed_claims(
 }
 
 impl Issuer {
-    pub fn new(name: &SmolStr, settings: &IssuerSettings, client: Client) -> Issuer {
+    pub fn new(
+        name: &SmolStr,
+        settings: &IssuerSettings,
+        client: Client,
+        authorities: Option<Vec<u8>>,
+    ) -> Issuer {
         Issuer {
             name: name.clone(),
             settings: settings.clone(),
             client,
+            authorities,
             keys: ArcSwap::default(),
             fetches: Default::default(),
         }

@@ -69,7 +69,8 @@ impl Backend {
         let destination = self.destination.as_ref().map_err(Failure::clone)?;
         let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
         let exchange = async {
-            let (response, bearer) = destination.send(request(destination, bound)?, behalf).await?;
+            let (request, bearer) = (request(destination, bound)?, destination.bearer(behalf).await?);
+            let response = destination.send(request, bearer.as_deref()).await?;
             let (head, body) = response.into_parts();
             let masks = || bearer.iter().map(|bearer| &bearer.mask).chain([&*destination.mask]);
             let ours_refused = matches!(head.status.as_u16(), 401 | 403 | 407);

@@ -38,20 +38,23 @@ pub struct Surroundings<'a> {
 }
 
 impl Destination {
-    /// Returns the access token that went along, if any, since the reply must be masked for it too.
+    /// The access token to send, if the upstream takes one. Replies must be masked for it too.
+    pub async fn bearer(&self, behalf: &Behalf) -> Result<Option<Arc<Bearer>>, Failure> {
+        let Some(oauth) = &self.oauth else { return Ok(None) };
+        Box::pin(oauth.bearer(behalf)).await.map(Some)
+    }
+
     pub async fn send(
         &self,
         mut request: Request<Full<Bytes>>,
-        behalf: &Behalf,
-    ) -> Result<(Response<Incoming>, Option<Arc<Bearer>>), Failure> {
-        let Some(oauth) = &self.oauth else { return Ok((self.client.send(request).await?, None)) };
-        let bearer = Box::pin(oauth.bearer(behalf)).await?;
-        request.headers_mut().insert(AUTHORIZATION, bearer.header.clone());
-        let response = Box::pin(self.client.send(request)).await?;
-        if response.status() == StatusCode::UNAUTHORIZED {
+        bearer: Option<&Bearer>,
+    ) -> Result<Response<Incoming>, Failure> {
+        request.headers_mut().extend(bearer.map(|bearer| (AUTHORIZATION, bearer.header.clone())));
+        let response = self.client.send(request).await?;
+        if let (Some(bearer), StatusCode::UNAUTHORIZED) = (bearer, response.status()) {
             bearer.is_refused.store(true, std::sync::atomic::Ordering::Relaxed);
         }
-        Ok((response, Some(bearer)))
+        Ok(response)
     }
 }
 
@@ -205,7 +208,7 @@ impl<'a> Builder<'a> {
                 .filter(|value| url[Position::BeforePath..].contains(value)),
         );
         for (name, value) in url.query_pairs() {
-            self.value(&name, &value, place)?;
+            self.secrets.extend(secrets_in(&name, &value, &[]));
         }
         if !self.parameters.is_empty() {
             url.query_pairs_mut().extend_pairs(&self.parameters);

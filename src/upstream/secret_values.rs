@@ -41,7 +41,8 @@ pub fn secrets_in(name: &str, text: &str, variables: &[(String, String)]) -> Vec
         secrets.extend(text.split_whitespace().last().filter(|value| is_secret(name, value)));
     }
     for (variable, value) in variables {
-        if !is_plain(value) || is_secret(name, value) || is_secret(variable, value) {
+        let is_stored = variable.starts_with("vault://") || super::secrets::file_path(variable).is_some();
+        if is_stored || !is_plain(value) || is_secret(name, value) || is_secret(variable, value) {
             secrets.push(value.trim_start_matches("Bearer "));
         }
     }
@@ -64,5 +65,6 @@ fn is_secret(name: &str, value: &str) -> bool {
 /// A path, or a short word or number.
 fn is_plain(value: &str) -> bool {
     let is_word_or_number = value.chars().all(char::is_alphabetic) || value.parse::<f64>().is_ok();
-    value.starts_with('/') || (value.len() < LONG && is_word_or_number)
+    let is_path = value.starts_with('/') && !value.contains(['+', '=']);
+    is_path || (value.len() < LONG && is_word_or_number)
 }

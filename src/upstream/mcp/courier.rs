@@ -39,14 +39,15 @@ impl Courier {
         behalf: &Behalf,
     ) -> Result<Response<Incoming>, Failure> {
         let behalf = if let Behalf::Gateway = behalf { &self.behalf.lock().clone() } else { behalf };
-        let (response, bearer) = self.destination.send(request, behalf).await?;
-        if let Some(bearer) = bearer {
+        let bearer = self.destination.bearer(behalf).await?;
+        // Before it is sent, since it may come back on another stream ahead of the response.
+        if let Some(bearer) = &bearer {
             let mut tokens = self.tokens.lock();
-            tokens.retain(|known| !Arc::ptr_eq(known, &bearer));
+            tokens.retain(|known| !Arc::ptr_eq(known, bearer));
             tokens.truncate(REMEMBERED_TOKENS - 1);
-            tokens.insert(0, bearer);
+            tokens.insert(0, Arc::clone(bearer));
         }
-        Ok(response)
+        self.destination.send(request, bearer.as_deref()).await
     }
 
     pub fn mask(&self, json: Bytes) -> Bytes {

@@ -79,13 +79,15 @@ async fn a_secret_goes_only_where_it_is_allowed() {
         resource("r", &keyed.url, "bearer", "env://KYC}${PRIVATE"),
         resource("r", &keyed.url, "api_key", "file://gatewright.toml"),
         json!({"name": "r", "endpoint_url": format!("{}/?k=${{PRIVATE}}", keyed.url)}),
-        json!({"name": "r", "endpoint_url": format!("{}/?k=%24%7BPRIVATE%7D", keyed.url)}),
         json!({"name": "r", "endpoint_url": keyed.url, "headers": {"X-K": "${PRIVATE}"}}),
         json!({"name": "r", "endpoint_url": keyed.url, "prefix": "${PRIVATE}"}),
     ] {
         root.expect(400, "POST", "mcp-resources", body).await;
     }
     assert_eq!((keyed.connections(), other.connections()), (0, 0));
+    let encoded = json!({"name": "encoded", "endpoint_url": format!("{}/?k=%24%7BUNSET%7D", keyed.url)});
+    root.create("mcp-resources", encoded).await;
+    assert_has(&keyed.seen()[0].target, "k=%24%7BUNSET%7D");
 
     let cases = [
         ("bearer", "env://KYC", "authorization", format!("Bearer {SECRET}")),
