@@ -36,7 +36,8 @@ fn check_messages(text: &Bytes) {
     for message in ServerMessage::parse_all(text) {
         let ServerMessage::Response { answer, .. } = message else { continue };
         let answer = answer.map(|text| mask.json(text));
-        let asks = matches!(&answer, Answer::Result(result) if !matches!(bridge::input_required(result), Ok(None)));
+        let asks =
+            matches!(&answer, Answer::Result(result) if !matches!(bridge::input_required(result), Ok(None)));
         for client in [Revision::V2025_03_26, Revision::NEWEST_HANDSHAKE, Revision::MODERN] {
             let response = bridge::for_client(answer.clone(), "tools/call", client).response(Some(&1.into()));
             let [framed] = &data_of(&sse::frame(&response), usize::MAX)[..] else { panic!("not one event") };
