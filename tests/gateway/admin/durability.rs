@@ -82,3 +82,22 @@ async fn nothing_stored_stops_the_files_from_changing() {
     assert_eq!(verdict(&server.client("unbound"), "pay.status").await, "unknown_tool");
     root.delete(204, &key).await;
 }
+
+#[tokio::test]
+async fn a_stored_endpoint_that_no_longer_fits_its_model_is_left_out_and_the_gateway_starts() {
+    let (upstream, dir) = staffed().await;
+    crate::stack9::connector(&dir, "api", "stack9_api", json!({"baseUrl": upstream.url}));
+    let template = json!({"method": "post", "path": "/invoice/search", "bodyParams": {}});
+    dir.json("mcps/queries/q.json", json!({"key": "q", "connector": "api", "queryTemplate": template}));
+    dir.json("mcps/models/QInput.json", json!({"properties": {"total": {"type": "number"}}}));
+    let server = dir.serve().await;
+    let tools = json!([{"key": "q", "sourceType": "query", "whole": ["total"]}]);
+    Api::new(&server, "root").put("endpoints/desk", json!({"key": "desk", "tools": tools})).await;
+    assert_eq!(server.endpoint("desk", "bound").initialize().await.status, 200);
+    server.stop().await;
+
+    dir.json("mcps/models/QInput.json", json!({"properties": {"name": {"type": "string"}}}));
+    let server = dir.serve().await;
+    assert_eq!(server.endpoint("desk", "bound").initialize().await.status, 404);
+    assert_has(&server.output(), "there is no number `total`");
+}
