@@ -95,3 +95,9 @@ when { principal in Group::"admins" };
 // Members of the group `auditors` may only read there.
 @id("auditors")
 permit (principal in Group::"auditors", action == Action::"inspect", resource);
+
+// Members of `approvers` and `admins` may decide the calls that wait for approval, though never their own.
+@id("approvers")
+@reason("not_an_approver")
+permit (principal, action == Action::"approve", resource)
+when { principal in Group::"approvers" || principal in Group::"admins" };

@@ -33,7 +33,7 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
-fn finish(digest: aws_lc_rs::digest::Digest) -> Digest {
+pub fn finish(digest: impl AsRef<[u8]>) -> Digest {
     let mut bytes = [0; 32];
     bytes.copy_from_slice(digest.as_ref());
     bytes

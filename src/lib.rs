@@ -14,6 +14,7 @@ pub mod gateway;
 pub mod http;
 pub mod identity;
 pub mod json;
+pub mod keyring;
 pub mod mcp;
 pub mod meter;
 pub mod policy;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use smol_str::{SmolStr, format_smolstr};
-use utoipa::ToSchema;
 
 use super::collections::check_grants;
 use super::{Desk, Fault, Handled, Input, check_name, source};
@@ -14,7 +14,7 @@ use crate::identity::Enrolment;
 
 const CERTIFICATE_LIFETIME: Duration = Duration::from_hours(24 * 365);
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewAgent {
     /// Its id is `<admin.org>::<agent_name>`, unless the name has an organization of its own.
@@ -26,7 +26,7 @@ pub struct NewAgent {
     workload: bool,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Capabilities {
     capabilities: Vec<String>,

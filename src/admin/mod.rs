@@ -2,6 +2,7 @@
 //! `gateway/administer.rs` decides, validates, records and applies it.
 
 mod agents;
+mod approvals;
 mod collections;
 mod openapi;
 mod operations;
@@ -17,15 +18,17 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 pub use openapi::document;
-pub use routes::{ROUTES, Route};
+pub use routes::{Handler, ROUTES, Route};
 
 use crate::config::Managed;
 use crate::gateway::{Refusal, Session, Snapshot};
 use crate::json::Json;
 
+#[derive(Default)]
 pub struct Input {
     /// The `{id}` in the path.
     pub id: Option<SmolStr>,
+    pub query: String,
     pub body: bytes::Bytes,
 }
 
@@ -78,6 +81,11 @@ impl<'a> Desk<'a> {
 impl Input {
     fn id(&self) -> SmolStr {
         self.id.clone().unwrap_or_default()
+    }
+
+    fn query<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+        serde_urlencoded::from_str(&self.query)
+            .map_err(|error| Fault::invalid(format!("The query is not valid: {error}")))
     }
 
     fn parse<T: DeserializeOwned>(&self) -> Result<T, Fault> {

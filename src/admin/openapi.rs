@@ -26,7 +26,7 @@ pub fn document() -> Value {
 
 fn operation(route: &Route) -> Value {
     let content = |schema: Value| json!({"application/json": {"schema": schema}});
-    let is_list = route.is_read() && !route.path.contains(['{', '.']);
+    let is_list = route.is_read() && (!route.path.contains(['{', '.']) || route.area() == "usage");
     let success = match route.status {
         204 => json!({"description": "Done"}),
         _ if is_list => {
@@ -52,4 +52,10 @@ fn operation(route: &Route) -> Value {
             .map(|schema| ("requestBody".into(), json!({"required": true, "content": content(schema())}))),
     );
     operation.into()
+}
+
+pub fn schema_of<T: schemars::JsonSchema>() -> Value {
+    let inline = schemars::generate::SchemaSettings::draft2020_12()
+        .with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    inline.into_generator().into_root_schema_for::<T>().to_value()
 }

@@ -1,30 +1,33 @@
-//! Keys, sessions and the upstreams' health.
+//! Keys, sessions, budgets and the upstreams' health.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use smol_str::SmolStr;
-use utoipa::ToSchema;
 
-use super::{Desk, Fault, Handled, Input, source};
+use super::{Desk, Fault, Handled, Input, Route, source};
 use crate::config::{Key, KeyDigest};
+use crate::gateway::Visit;
 use crate::identity::new_api_key;
+use crate::json::Json;
+use crate::policy::Given;
 use crate::upstream::Health;
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewKey {
     /// An agent or a user that the API created.
     id: String,
     /// A time such as `90d`.
     #[serde(default, with = "humantime_serde")]
-    #[schema(value_type = Option<String>)]
+    #[schemars(with = "Option<String>")]
     expires_in: Option<Duration>,
     /// For a rotation: how much longer the principal's other keys last.
     #[serde(default, with = "humantime_serde")]
-    #[schema(value_type = Option<String>)]
+    #[schemars(with = "Option<String>")]
     overlap: Option<Duration>,
 }
 
@@ -106,4 +109,37 @@ pub fn upstreams(desk: &mut Desk<'_>, _: &Input) -> Handled {
         json!({"name": key, "status": status, "error": error, "tools": tools.count(), "held_tools": held})
     });
     Ok(described.collect())
+}
+
+pub async fn usage(visit: &Visit, route: &Route, input: &Input) -> Result<String, Fault> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Call {
+        tool: Option<SmolStr>,
+        arguments: Option<String>,
+        endpoint: Option<SmolStr>,
+    }
+    visit.admit_or(route, input, false).await?;
+    let (Call { tool, arguments, endpoint }, snapshot) = (input.query()?, &visit.snapshot);
+    let principal = snapshot
+        .directory
+        .principal(&input.id())
+        .ok_or_else(|| Fault::not_found("agent or user", &input.id()))?;
+    let arguments = arguments.map(|text| Json::parse(text.as_bytes())).transpose();
+    let arguments = arguments.map_err(|error| Fault::invalid(format!("`arguments` is not JSON: {error}")))?;
+    let tools = snapshot
+        .catalog
+        .tools
+        .iter()
+        .map(|tool| &tool.id)
+        .enumerate()
+        .filter(|(_, id)| tool.as_ref().is_none_or(|tool| tool == *id));
+    let given = Given { endpoint: endpoint.as_ref().unwrap_or(&visit.endpoint.key), auth: "api_key" };
+    let usage = snapshot.policies.usage(
+        (&principal, given),
+        tools,
+        arguments.as_ref(),
+        (&visit.gateway.meters, Timestamp::now()),
+    );
+    Ok(Json::of(&usage).to_string())
 }

@@ -2,24 +2,23 @@
 
 use http::StatusCode;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use smol_str::SmolStr;
-use utoipa::ToSchema;
 
 use super::{Desk, Fault, Handled, Input, check_name, new_id, source};
 use crate::config::{
     AuthType, Binding, PrincipalType, RESERVED_SERVER_KEYS, Resource, SourceType, ToolEntry,
 };
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewBinding {
     agent_id: String,
     /// A server from a file has its key as its id.
     resource_id: String,
     /// `agent` by default.
-    #[schema(inline)]
     principal_type: Option<PrincipalType>,
 }
 

@@ -1,23 +1,38 @@
 //! The table of routes, from which both the router and the OpenAPI document are made.
 
-use serde_json::{Value, json};
-use utoipa::PartialSchema;
+use futures_util::future::BoxFuture;
+use serde_json::Value;
 
 use super::agents::{self, Capabilities, NewAgent};
+use super::approvals::{self, Decision};
 use super::collections::{Automations, Endpoints, Groups, Roles, Users, delete, list, put};
 use super::operations::{self, NewKey};
 use super::resources::{self, NewBinding};
-use super::{Desk, Handled, Input};
+use super::{Desk, Fault, Handled, Input};
 use crate::config::{Grants, Permission, Privileges, Resource};
+use crate::gateway::Visit;
 
 pub struct Route {
     pub method: &'static str,
     pub path: &'static str,
     /// On success.
     pub status: u16,
-    pub handle: fn(&mut Desk<'_>, &Input) -> Handled,
+    pub handle: Handler,
     pub(super) body: Option<fn() -> Value>,
     pub(super) summary: &'static str,
+}
+
+pub enum Handler {
+    /// Works on a copy of the stored configuration.
+    Desk(fn(&mut Desk<'_>, &Input) -> Handled),
+    /// Works on the running gateway, and has its own request judged. Its reply is JSON text.
+    Direct(for<'a> fn(&'a Visit, &'a Route, &'a Input) -> BoxFuture<'a, Result<String, Fault>>),
+}
+
+macro_rules! direct {
+    ($handle:path) => {
+        Handler::Direct(|visit, route, input| Box::pin($handle(visit, route, input)))
+    };
 }
 
 macro_rules! routes {
@@ -32,48 +47,62 @@ macro_rules! routes {
         }),*];
     };
     (@schema) => { None };
-    (@schema $body:ty) => { Some(|| json!(<$body>::schema())) };
+    (@schema $body:ty) => { Some(super::openapi::schema_of::<$body>) };
 }
 
 routes! {
-    GET "agents" => 200, agents::list, "List the agents";
-    POST "agents" NewAgent => 201, agents::create, "Create an agent. The reply holds its private key, once";
-    GET "agents/{id}" => 200, agents::show, "Show an agent";
-    DELETE "agents/{id}" => 204, agents::deactivate, "Deactivate an agent";
-    POST "agents/{id}/reactivate" => 200, agents::reactivate, "Restore a deactivated agent";
-    PATCH "agents/{id}/capabilities" Capabilities => 200, agents::set_capabilities, "Replace an agent's capabilities";
-    PUT "agents/{id}/grants" Grants => 200, agents::set_grants, "Replace all of an agent's own grants";
-    GET "mcp-resources" => 200, resources::list, "List the upstream MCP servers";
-    POST "mcp-resources" Resource => 201, resources::create, "Add a server at an address that gatewright.toml allows";
-    DELETE "mcp-resources/{id}" => 204, resources::delete, "Remove a server and its bindings";
-    GET "mcp-resources/bindings" => 200, resources::bindings, "List the bindings that the API has made";
-    POST "mcp-resources/bindings" NewBinding => 201, resources::bind, "Bind a principal to a server";
-    DELETE "mcp-resources/bindings/{id}" => 204, resources::revoke, "Revoke a binding";
-    GET "users" => 200, list::<Users>, "List the users";
-    PUT "users/{id}" Grants => 200, put::<Users>, "Create or replace a user";
-    DELETE "users/{id}" => 204, delete::<Users>, "Remove a user, with their keys and bindings";
-    GET "groups" => 200, list::<Groups>, "List the groups";
-    PUT "groups/{id}" Grants => 200, put::<Groups>, "Create or replace a group";
-    DELETE "groups/{id}" => 204, delete::<Groups>, "Remove a group that has no members";
-    GET "roles" => 200, list::<Roles>, "List the security roles";
-    PUT "roles/{id}" Privileges => 200, put::<Roles>, "Create or replace a security role";
-    DELETE "roles/{id}" => 204, delete::<Roles>, "Remove a security role that nobody holds";
-    GET "permissions" => 200, list::<Automations>, "List the automations' permission records";
-    PUT "permissions/{id}" Permission => 200, put::<Automations>, "Create or replace an automation's permission record";
-    DELETE "permissions/{id}" => 204, delete::<Automations>, "Remove a permission record";
-    GET "endpoints" => 200, list::<Endpoints>, "List the endpoints";
-    PUT "endpoints/{id}" Value => 200, put::<Endpoints>, "Create or replace an endpoint, given as in mcps/<key>.json";
-    DELETE "endpoints/{id}" => 204, delete::<Endpoints>, "Remove an endpoint";
-    GET "keys" => 200, operations::keys, "List the digests of the API keys";
-    POST "keys" NewKey => 201, operations::new_key, "Make an API key. The reply holds it, once";
-    DELETE "keys/{id}" => 204, operations::revoke_key, "Revoke the key with this digest";
-    GET "sessions" => 200, operations::sessions, "List the open sessions";
-    DELETE "sessions/{id}" => 204, operations::end_session, "End a session";
-    GET "upstreams" => 200, operations::upstreams, "Show each server's health and held tools";
-    GET "openapi.json" => 200, |_, _| Ok(super::document()), "This document";
+    GET "agents" => 200, desk(agents::list), "List the agents";
+    POST "agents" NewAgent => 201, desk(agents::create), "Create an agent. The reply holds its private key, once";
+    GET "agents/{id}" => 200, desk(agents::show), "Show an agent";
+    DELETE "agents/{id}" => 204, desk(agents::deactivate), "Deactivate an agent";
+    POST "agents/{id}/reactivate" => 200, desk(agents::reactivate), "Restore a deactivated agent";
+    PATCH "agents/{id}/capabilities" Capabilities => 200, desk(agents::set_capabilities), "Replace an agent's capabilities";
+    PUT "agents/{id}/grants" Grants => 200, desk(agents::set_grants), "Replace all of an agent's own grants";
+    GET "mcp-resources" => 200, desk(resources::list), "List the upstream MCP servers";
+    POST "mcp-resources" Resource => 201, desk(resources::create), "Add a server at an address that gatewright.toml allows";
+    DELETE "mcp-resources/{id}" => 204, desk(resources::delete), "Remove a server and its bindings";
+    GET "mcp-resources/bindings" => 200, desk(resources::bindings), "List the bindings that the API has made";
+    POST "mcp-resources/bindings" NewBinding => 201, desk(resources::bind), "Bind a principal to a server";
+    DELETE "mcp-resources/bindings/{id}" => 204, desk(resources::revoke), "Revoke a binding";
+    GET "users" => 200, desk(list::<Users>), "List the users";
+    PUT "users/{id}" Grants => 200, desk(put::<Users>), "Create or replace a user";
+    DELETE "users/{id}" => 204, desk(delete::<Users>), "Remove a user, with their keys and bindings";
+    GET "groups" => 200, desk(list::<Groups>), "List the groups";
+    PUT "groups/{id}" Grants => 200, desk(put::<Groups>), "Create or replace a group";
+    DELETE "groups/{id}" => 204, desk(delete::<Groups>), "Remove a group that has no members";
+    GET "roles" => 200, desk(list::<Roles>), "List the security roles";
+    PUT "roles/{id}" Privileges => 200, desk(put::<Roles>), "Create or replace a security role";
+    DELETE "roles/{id}" => 204, desk(delete::<Roles>), "Remove a security role that nobody holds";
+    GET "permissions" => 200, desk(list::<Automations>), "List the automations' permission records";
+    PUT "permissions/{id}" Permission => 200, desk(put::<Automations>), "Create or replace an automation's permission record";
+    DELETE "permissions/{id}" => 204, desk(delete::<Automations>), "Remove a permission record";
+    GET "endpoints" => 200, desk(list::<Endpoints>), "List the endpoints";
+    PUT "endpoints/{id}" Value => 200, desk(put::<Endpoints>), "Create or replace an endpoint, given as in mcps/<key>.json";
+    DELETE "endpoints/{id}" => 204, desk(delete::<Endpoints>), "Remove an endpoint";
+    GET "keys" => 200, desk(operations::keys), "List the digests of the API keys";
+    POST "keys" NewKey => 201, desk(operations::new_key), "Make an API key. The reply holds it, once";
+    DELETE "keys/{id}" => 204, desk(operations::revoke_key), "Revoke the key with this digest";
+    GET "sessions" => 200, desk(operations::sessions), "List the open sessions";
+    DELETE "sessions/{id}" => 204, desk(operations::end_session), "End a session";
+    GET "upstreams" => 200, desk(operations::upstreams), "Show each server's health and held tools";
+    GET "approvals" => 200, direct!(approvals::list), "List the calls that wait for approval, and those decided but not used";
+    POST "approvals/{id}/approve" Decision => 200, direct!(approvals::approve), "Approve a waiting call, for one use";
+    POST "approvals/{id}/reject" Decision => 200, direct!(approvals::reject), "Reject a waiting call";
+    GET "usage/{id}" => 200, direct!(operations::usage), "Show a principal's budgets. `tool` and `arguments` in the query narrow it to one call";
+    GET "openapi.json" => 200, desk(|_, _| Ok(super::document())), "This document";
+}
+
+const fn desk(handle: fn(&mut Desk<'_>, &Input) -> Handled) -> Handler {
+    Handler::Desk(handle)
 }
 
 impl Route {
+    pub fn find(method: &str, path: &str) -> Option<&'static Route> {
+        ROUTES
+            .iter()
+            .find(|route| route.method == method && route.path.strip_prefix("/v1/admin/") == Some(path))
+    }
+
     pub fn is_read(&self) -> bool {
         self.method == "GET"
     }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use tokio::sync::{Notify, oneshot};
 
 use super::read::{Reader, head};
 use super::writer::{SETTLED_KEY, Writer};
-use super::{Details, Entry, Outcome, event};
+use super::{Details, Entry, Outcome, Row, event};
 use crate::store::{Change, Store, StoreError, Table, get_json};
 
 #[derive(Clone)]
@@ -35,8 +34,41 @@ pub(super) struct Queue {
 #[derive(Default)]
 pub(super) struct Item {
     pub row: Option<(Timestamp, Entry)>,
-    pub changes: Vec<Change>,
+    pub effects: Effects,
     pub waiter: Option<Waiter>,
+}
+
+/// What is committed together with a row.
+#[derive(Default)]
+pub struct Effects {
+    pub changes: Vec<Change>,
+    /// Those of one commit share one value in the store, which costs far less than one each.
+    pub charges: Vec<u8>,
+    /// The millisecond from which those are no longer needed.
+    pub charges_expire: u64,
+}
+
+impl From<Vec<Change>> for Effects {
+    fn from(changes: Vec<Change>) -> Effects {
+        Effects { changes, ..Effects::default() }
+    }
+}
+
+impl Effects {
+    pub fn append(&mut self, other: &mut Effects) {
+        self.changes.append(&mut other.changes);
+        self.charges.append(&mut other.charges);
+        self.charges_expire = self.charges_expire.max(other.charges_expire);
+    }
+
+    /// The key of the charges starts with their expiry, so the expired ones come first in their table.
+    pub fn into_changes(mut self) -> Vec<Change> {
+        if !self.charges.is_empty() {
+            let key = [self.charges_expire.to_be_bytes(), crate::digest::random_bytes()].concat();
+            self.changes.push(Change { table: Table::Charges, key, value: Some(self.charges) });
+        }
+        self.changes
+    }
 }
 
 pub(super) enum Waiter {
@@ -68,23 +100,24 @@ impl Audit {
         Ok((audit, tokio::spawn(writer.run())))
     }
 
-    /// Returns the row's `seq` once it and `changes` are on disk.
-    pub async fn record(&self, entry: Entry, changes: Vec<Change>) -> Result<u64, AuditUnavailable> {
-        self.wait_for(Some(entry), changes, Waiter::Synced).await
+    /// Returns the row's `seq` once it and `effects` are on disk.
+    pub async fn record(&self, entry: Entry, effects: impl Into<Effects>) -> Result<u64, AuditUnavailable> {
+        self.wait_for(Some(entry), effects.into(), Waiter::Synced).await
     }
 
-    pub async fn authorize(&self, entry: Entry) -> Result<OpenCall, AuditUnavailable> {
-        self.wait_for(Some(entry), Vec::new(), Waiter::Call).await
+    pub async fn authorize(&self, entry: Entry, effects: Effects) -> Result<OpenCall, AuditUnavailable> {
+        self.wait_for(Some(entry), effects, Waiter::Call).await
     }
 
-    /// Returns once `changes` and everything queued before them are on disk.
-    pub async fn sync(&self, changes: Vec<Change>) -> Result<(), AuditUnavailable> {
-        self.wait_for(None, changes, Waiter::Synced).await.map(drop)
+    /// Returns once `effects` and everything queued before them are on disk.
+    pub async fn sync(&self, effects: impl Into<Effects>) -> Result<(), AuditUnavailable> {
+        self.wait_for(None, effects.into(), Waiter::Synced).await.map(drop)
     }
 
     /// Queues a row or changes that nothing waits for. They ride with the next commit.
-    pub fn later(&self, entry: Option<Entry>, changes: Vec<Change>) {
-        let item = Item { row: entry.map(|entry| (Timestamp::now(), entry)), changes, waiter: None };
+    pub fn later(&self, entry: Option<Entry>, effects: impl Into<Effects>) {
+        let item =
+            Item { row: entry.map(|entry| (Timestamp::now(), entry)), effects: effects.into(), waiter: None };
         let mut queue = self.0.queue.lock();
         if queue.items.is_empty() {
             self.0.wake.notify_one();
@@ -105,12 +138,12 @@ impl Audit {
     async fn wait_for<T>(
         &self,
         entry: Option<Entry>,
-        changes: Vec<Change>,
+        effects: Effects,
         waiter: fn(oneshot::Sender<T>) -> Waiter,
     ) -> Result<T, AuditUnavailable> {
         let (sender, synced) = oneshot::channel();
         let item =
-            Item { row: entry.map(|entry| (Timestamp::now(), entry)), changes, waiter: Some(waiter(sender)) };
+            Item { row: entry.map(|entry| (Timestamp::now(), entry)), effects, waiter: Some(waiter(sender)) };
         {
             let mut queue = self.0.queue.lock();
             if queue.failing || queue.closing {
@@ -147,6 +180,7 @@ impl OpenCall {
         entry.event_type = event::RESOURCE_CALL.into();
         entry.result = result;
         entry.details.policies.clear();
+        entry.details.shadow.clear();
         entry.details.authorized_seq = Some(self.seq);
         describe(&mut entry.details);
         self.audit.later(Some(entry), Vec::new());
@@ -160,12 +194,6 @@ impl Drop for OpenCall {
 }
 
 async fn calls_without_outcome(store: &dyn Store, settled: u64) -> Result<BTreeMap<u64, Entry>, StoreError> {
-    #[derive(Deserialize)]
-    struct Row {
-        seq: u64,
-        #[serde(flatten)]
-        entry: Entry,
-    }
     let mut open = BTreeMap::new();
     let mut reader = Reader::starting_at(settled + 1);
     loop {
@@ -174,7 +202,7 @@ async fn calls_without_outcome(store: &dyn Store, settled: u64) -> Result<BTreeM
             return Ok(open);
         }
         for row in serde_json::Deserializer::from_slice(&lines).into_iter::<Row>() {
-            let Row { seq, entry } = row.map_err(StoreError::failed)?;
+            let Row { seq, entry, .. } = row.map_err(StoreError::failed)?;
             if let Some(authorized) = entry.details.authorized_seq {
                 open.remove(&authorized);
             } else if entry.event_type == event::CALL_AUTHORIZED {

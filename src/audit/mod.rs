@@ -6,7 +6,7 @@ mod row;
 mod verify;
 mod writer;
 
-pub use log::{Audit, AuditUnavailable, OpenCall};
+pub use log::{Audit, AuditUnavailable, Effects, OpenCall};
 pub use read::{Reader, last_seq};
-pub use row::{Actor, Details, Entry, Outcome, event};
+pub use row::{Actor, Details, Entry, Outcome, Row, event, parse_time};
 pub use verify::{Break, Verifier};

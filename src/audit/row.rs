@@ -33,6 +33,7 @@ pub mod event {
     pub const SECRETS_CHANGED: &str = "secrets_changed";
     pub const KEY_CHANGE: &str = "key_change";
     pub const UPSTREAM_CHANGED: &str = "upstream_changed";
+    pub const APPROVAL_DECISION: &str = "approval_decision";
 }
 
 /// What happened: a row before it has its place in the chain.
@@ -87,6 +88,14 @@ pub struct Details {
     /// The policies that decided.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub policies: Vec<SmolStr>,
+    /// The `@shadow` policies that would have changed the answer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shadow: Vec<crate::policy::Shadowed>,
+    /// The id of the request for approval, on each row that concerns it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<SmolStr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approver: Option<SmolStr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,6 +135,15 @@ impl Entry {
     }
 }
 
+/// A row as it is read back.
+#[derive(Deserialize)]
+pub struct Row {
+    pub seq: u64,
+    pub timestamp: Timestamp,
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
 /// The end of a chain.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Head {
@@ -135,7 +153,7 @@ pub struct Head {
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct Line<'a> {
     v: u32,
     chain: &'a str,
     seq: u64,
@@ -158,7 +176,7 @@ impl Head {
         let start = out.len();
         let (chain, previous_hash) = (&self.chain, &self.entry_hash);
         write_serialized(
-            &Row { v: ROW_VERSION, chain, seq: self.seq, timestamp, entry, sealed: (), previous_hash },
+            &Line { v: ROW_VERSION, chain, seq: self.seq, timestamp, entry, sealed: (), previous_hash },
             out,
         );
         out.pop();
@@ -184,4 +202,15 @@ fn hash_of<'a>(bytes: &[u8], text: &'a mut [u8; 64]) -> &'a str {
         .ok()
         .and_then(|()| str::from_utf8(text).ok())
         .unwrap_or_default()
+}
+
+/// A point in time, a day in UTC, or how long ago.
+pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(in_utc)
+        .or_else(ago)
+        .ok_or_else(|| format!("`{text:.40}` is not a time: write 2027-01-31, 2027-01-31T09:00Z or 7d"))
 }

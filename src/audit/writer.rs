@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::log::{Audit, Item, OpenCall, Waiter};
+use super::log::{Audit, Effects, Item, OpenCall, Waiter};
 use super::read::block_key;
 use super::row::Head;
 use crate::store::{Change, Store, Table};
@@ -71,9 +71,10 @@ impl Writer {
     }
 
     async fn commit(&mut self, mut items: Vec<Item>, closing: bool) -> bool {
-        let mut changes = std::mem::take(&mut self.unwritten);
+        let mut effects = Effects::from(std::mem::take(&mut self.unwritten));
         let mut block = Vec::with_capacity(items.len() * TYPICAL_ROW_BYTES);
-        let seqs: Vec<u64> = items.iter_mut().map(|item| self.add(item, &mut block, &mut changes)).collect();
+        let seqs: Vec<u64> = items.iter_mut().map(|item| self.add(item, &mut block, &mut effects)).collect();
+        let mut changes = effects.into_changes();
         if !block.is_empty() {
             changes.push(Change { table: Table::Audit, key: block_key(self.head.seq), value: Some(block) });
         }
@@ -97,8 +98,8 @@ impl Writer {
         result.is_ok()
     }
 
-    fn add(&mut self, item: &mut Item, block: &mut Vec<u8>, changes: &mut Vec<Change>) -> u64 {
-        changes.append(&mut item.changes);
+    fn add(&mut self, item: &mut Item, block: &mut Vec<u8>, effects: &mut Effects) -> u64 {
+        effects.append(&mut item.effects);
         if let Some((timestamp, entry)) = &item.row {
             self.head.append(*timestamp, entry, block);
             if matches!(item.waiter, Some(Waiter::Call(_))) {

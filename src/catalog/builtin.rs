@@ -10,6 +10,7 @@ use crate::object;
 pub enum Builtin {
     WhoAmI,
     Explain,
+    Usage,
 }
 
 pub(super) fn offers(tools: &mut Tools) -> Vec<Arc<Offer>> {
@@ -29,8 +30,15 @@ pub(super) fn offers(tools: &mut Tools) -> Vec<Arc<Offer>> {
             Builtin::Explain,
             "gateway.explain",
             "Says whether a call of yours would be allowed, and if not, why. The call is not made.",
-            call,
+            call.clone(),
             Some("tool"),
+        ),
+        (
+            Builtin::Usage,
+            "gateway.usage",
+            "Shows what is spent and what is left of your budgets. For one that goes by an argument, give a tool and its arguments.",
+            call,
+            None,
         ),
     ];
     let offers = definitions.into_iter().map(|(builtin, name, description, properties, required)| {

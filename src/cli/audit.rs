@@ -4,11 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Deserialize;
-
-use super::{Done, Error, Exit, Format, say};
-use crate::audit::{Break, Entry, Outcome, Reader, Verifier, last_seq};
-use crate::control::Operator;
+use super::{Done, Error, Exit, Format, connect, say};
+use crate::audit::{Break, Entry, Outcome, Reader, Row, Verifier, last_seq};
 use crate::store::ReadStore;
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(300);
@@ -101,18 +98,8 @@ fn verify_file(path: &Path, verifier: &mut Verifier) -> Result<(), Error> {
     Ok(())
 }
 
-/// An empty answer from a mistyped `--dir` would look like an audit with nothing in it.
-async fn connect(dir: &Path) -> Result<Operator, Error> {
-    match Operator::connect(dir).await? {
-        Operator::Unused if !dir.join("policies").exists() => {
-            Err(format!("{} is not a gateway directory", dir.display()).into())
-        }
-        operator => Ok(operator),
-    }
-}
-
 /// Visits the rows from `first` to the newest at the time of the call, or a little beyond.
-async fn each_chunk(
+pub async fn each_chunk(
     store: &dyn ReadStore,
     first: u64,
     mut visit: impl FnMut(&[u8]) -> Result<(), Error>,
@@ -126,19 +113,12 @@ async fn each_chunk(
 }
 
 fn show(lines: &[u8], format: Format) -> Result<(), Error> {
-    #[derive(Deserialize)]
-    struct Row {
-        seq: u64,
-        timestamp: jiff::Timestamp,
-        #[serde(flatten)]
-        entry: Entry,
-    }
     let mut out = std::io::stdout().lock();
     if format == Format::Json {
         return Ok(out.write_all(lines)?);
     }
     for row in serde_json::Deserializer::from_slice(lines).into_iter() {
-        let Row { seq, timestamp, entry: Entry { event_type, result, actor, details, .. } } = row?;
+        let Row { seq, timestamp, entry: Entry { event_type, result, actor, details, .. }, .. } = row?;
         let result = match result {
             Outcome::Ok => "ok",
             Outcome::Denied => "denied",

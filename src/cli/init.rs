@@ -25,6 +25,7 @@ const ROSTER: &str = r#"# Who exists and what they hold. `gatewright key new ID`
 
 [groups.admins]                 # may use the admin API
 [groups.auditors]               # may only read there
+[groups.approvers]              # may decide calls that wait for approval
 "#;
 
 #[derive(clap::Args)]

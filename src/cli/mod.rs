@@ -1,5 +1,6 @@
 //! The command line.
 
+mod approvals;
 mod audit;
 mod change;
 mod check;
@@ -10,6 +11,7 @@ mod key;
 mod pin;
 mod roster_file;
 mod serve;
+mod shadow;
 mod watch;
 
 use std::io::{IsTerminal, Write};
@@ -18,6 +20,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use tracing_subscriber::EnvFilter;
+
+use crate::control::Operator;
 
 /// An MCP gateway: Cedar decides every call, and a durable audit records it.
 #[derive(Parser)]
@@ -61,6 +65,11 @@ enum Command {
     Key(key::Command),
     /// Give an agent a certificate, for Mastio's login or for TLS
     Enroll(enroll::Options),
+    /// Show and decide the calls that wait for approval
+    #[command(subcommand)]
+    Approvals(approvals::Command),
+    /// Show what the @shadow policies would have changed
+    Shadow(shadow::Options),
     /// Read and verify the audit
     #[command(subcommand)]
     Audit(audit::Command),
@@ -111,7 +120,19 @@ async fn run(Cli { dir, command }: Cli) -> Done {
         Command::Pin { yes } => pin::run(&dir, yes).await,
         Command::Key(command) => key::run(&dir, command).await,
         Command::Enroll(options) => enroll::run(&dir, options).await,
+        Command::Approvals(command) => approvals::run(&dir, command).await,
+        Command::Shadow(options) => shadow::run(&dir, options).await,
         Command::Audit(command) => audit::run(&dir, command).await,
+    }
+}
+
+/// An empty answer from a mistyped `--dir` would look like a store with nothing in it.
+async fn connect(dir: &std::path::Path) -> Result<Operator, Error> {
+    match Operator::connect(dir).await? {
+        Operator::Unused if !dir.join("policies").exists() => {
+            Err(format!("{} is not a gateway directory", dir.display()).into())
+        }
+        operator => Ok(operator),
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
-use utoipa::ToSchema;
 
 use super::decode::{self, Format};
 use super::roster::AppRole;
@@ -42,32 +42,26 @@ pub struct Agent {
     pub grants: Grants,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Grants {
-    #[schema(value_type = Vec<String>)]
     pub groups: Vec<SmolStr>,
-    #[schema(value_type = Option<String>)]
     pub role: Option<SmolStr>,
     /// App roles, from 1 to 4.
-    #[schema(value_type = BTreeMap<String, u8>)]
     pub apps: BTreeMap<SmolStr, AppRole>,
     /// Servers, by name.
-    #[schema(value_type = Vec<String>)]
     pub bindings: Vec<SmolStr>,
-    #[schema(value_type = Vec<String>)]
     pub capabilities: Vec<SmolStr>,
 }
 
 /// An upstream MCP server, in Mastio's words. It has no way to name a program.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resource {
     pub name: String,
     pub endpoint_url: String,
     pub description: Option<String>,
     #[serde(default)]
-    #[schema(inline)]
     pub auth_type: AuthType,
     /// `env://NAME`, `file://PATH` or `vault://PATH#FIELD`. It is never returned.
     pub auth_secret_ref: Option<String>,
@@ -79,7 +73,7 @@ pub struct Resource {
     pub prefix: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AuthType {
     #[default]

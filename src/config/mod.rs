@@ -32,7 +32,7 @@ pub use managed::{Agent, AuthType, Binding, Grants, Key, Managed, Resource};
 pub use problem::{Problem, Problems, Severity, nearest};
 pub use roster::{Holder, Permission, Privileges, ROSTER_FILE, Roster};
 pub use servers::{ClientAuth, OAuthSettings, ServerEntry, Transport};
-pub use settings::{HttpSettings, SessionSettings, Settings, UpstreamSettings};
+pub use settings::{HttpSettings, SessionSettings, Settings, SinkSettings, UpstreamSettings};
 pub use source::{Place, Placed, SourceFile};
 pub use stack9::{
     AuthenticationType, AutomationFile, Connection, ConnectorFile, ConnectorType, Filter, QueryFile,

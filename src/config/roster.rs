@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
-use utoipa::ToSchema;
 
 use super::{ApiKey, CertificateId, Place, Placed, PrincipalType, Problems};
 
@@ -37,31 +37,26 @@ pub struct Holder {
 }
 
 /// Entities by operation: what a security role holds, or what a query needs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table with `read`, `create`, `write` or `delete`")]
 pub struct Privileges {
-    #[schema(value_type = Vec<String>)]
     pub read: BTreeSet<SmolStr>,
-    #[schema(value_type = Vec<String>)]
     pub create: BTreeSet<SmolStr>,
-    #[schema(value_type = Vec<String>)]
     pub write: BTreeSet<SmolStr>,
-    #[schema(value_type = Vec<String>)]
     pub delete: BTreeSet<SmolStr>,
 }
 
 /// An automation's permission record.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `app` and `role`")]
 pub struct Permission {
-    #[schema(value_type = String)]
     pub app: SmolStr,
-    #[schema(value_type = u8, minimum = 1, maximum = 4)]
     pub role: AppRole,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "i64")]
+#[schemars(extend("minimum" = 1, "maximum" = 4))]
 pub struct AppRole(pub i64);
 
 impl Privileges {

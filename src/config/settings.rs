@@ -20,6 +20,8 @@ pub struct Settings {
     pub issuers: BTreeMap<SmolStr, IssuerSettings>,
     pub vault: VaultSettings,
     pub admin: AdminSettings,
+    pub budgets: BudgetSettings,
+    pub approvals: ApprovalSettings,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -61,6 +63,56 @@ pub struct UpstreamSettings {
     /// How often a server's tools are listed again.
     #[serde(with = "humantime_serde")]
     pub refresh: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BudgetSettings {
+    /// The live charges that one principal may have in all budgets together.
+    pub max_charges: usize,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApprovalSettings {
+    /// How long a request waits for a decision.
+    #[serde(with = "humantime_serde")]
+    pub wait: Duration,
+    /// How long a decision holds.
+    #[serde(with = "humantime_serde")]
+    pub valid_for: Duration,
+    pub webhook: Option<SinkSettings>,
+}
+
+/// A URL that the gateway posts to. Its strings may hold references to secrets.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SinkSettings {
+    pub url: String,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    /// Signs each post, as Standard Webhooks describes.
+    pub secret: Option<String>,
+    pub ca: Option<String>,
+}
+
+impl Settings {
+    /// Each with its path in the file.
+    pub fn sinks(&self) -> impl Iterator<Item = (Vec<&str>, &SinkSettings)> {
+        self.approvals.webhook.iter().map(|sink| (vec!["approvals", "webhook"], sink))
+    }
+}
+
+impl Default for BudgetSettings {
+    fn default() -> BudgetSettings {
+        BudgetSettings { max_charges: 2_000_000 }
+    }
+}
+
+impl Default for ApprovalSettings {
+    fn default() -> ApprovalSettings {
+        ApprovalSettings { wait: Duration::from_hours(24), valid_for: Duration::from_hours(1), webhook: None }
+    }
 }
 
 /// Where clients reach the gateway, without a slash at the end.

@@ -11,9 +11,10 @@ use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use super::{Reply, Request, framed, open_store, with_socket_path};
+use super::{AdminRequest, Reply, Request, framed, open_store, server, with_socket_path};
 use crate::audit::{self, Audit};
 use crate::config::STATE_FOLDER;
+use crate::gateway::{Ask, Gateway, Known, LoadError, Loader};
 use crate::store::{Entry, ReadStore, SledStore, StoreError, Table};
 
 /// A gateway that is starting or draining holds the store and does not yet, or no longer, answer.
@@ -54,7 +55,7 @@ impl Operator {
         Ok(match self.ask(&Request::Reload).await? {
             Some((Reply::Done { warnings }, _)) => Reloaded::Yes { warnings },
             Some((Reply::Failed(report), _)) => Reloaded::Refused(report),
-            Some((Reply::Entries(_), _)) | None => Reloaded::NotRunning,
+            _ => Reloaded::NotRunning,
         })
     }
 
@@ -72,6 +73,30 @@ impl Operator {
         audit.close();
         writer.await.map_err(StoreError::failed)?;
         recorded.map(drop).map_err(StoreError::failed)
+    }
+
+    /// Returns JSON text, or why the request was refused.
+    pub async fn administer(
+        &self,
+        dir: &Path,
+        request: AdminRequest,
+    ) -> Result<Result<String, String>, LoadError> {
+        let store = match self {
+            Operator::Running(_) => {
+                let Some((Reply::Admin(answer), _)) = self.ask(&Request::Admin(request)).await? else {
+                    return Err(StoreError::failed("the gateway did not understand").into());
+                };
+                return Ok(answer);
+            }
+            Operator::Stopped(store) => store.clone(),
+            Operator::Unused => return Ok(Err("no gateway has run in this directory".into())),
+        };
+        let loader = Loader::new(dir.to_owned(), Default::default());
+        let (snapshot, _) = loader.load(Known::read(&store).await?, None, Ask::Nobody).await?;
+        let gateway = Gateway::open(loader, Arc::new(store), snapshot).await?;
+        let answer = server::administer(&gateway, request).await;
+        gateway.close().await;
+        Ok(answer)
     }
 
     async fn entries(&self, request: Request) -> Result<Vec<Entry>, StoreError> {

@@ -27,14 +27,30 @@ enum Request {
     Last { table: Table },
     Record { event: String, change: String },
     Reload,
+    Admin(AdminRequest),
+}
+
+/// A request to the admin API by the holder of `key`.
+#[derive(Serialize, Deserialize)]
+pub struct AdminRequest {
+    pub key: String,
+    pub method: String,
+    /// As in the table of routes, such as `approvals/{id}/approve`.
+    pub route: String,
+    pub id: Option<String>,
+    pub body: String,
 }
 
 /// After `Entries` come two raw frames for each entry: its key and its value.
 #[derive(Serialize, Deserialize)]
 enum Reply {
     Entries(usize),
-    Done { warnings: String },
+    Done {
+        warnings: String,
+    },
     Failed(String),
+    /// JSON text, or why the request was refused.
+    Admin(Result<String, String>),
 }
 
 fn framed(stream: UnixStream) -> Framed<UnixStream, LengthDelimitedCodec> {

@@ -8,9 +8,10 @@ use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{Reply, Request, framed, with_socket_path};
+use super::{AdminRequest, Reply, Request, framed, with_socket_path};
+use crate::admin::{Input, Route};
 use crate::audit::{self};
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Visit};
 use crate::store::Entry;
 
 /// The caller holds the store, so any socket that is already there was left by a crash.
@@ -65,6 +66,14 @@ async fn answer(
             return done(String::new());
         }
         Request::Reload => return done(gateway.reload().await?.render()),
+        Request::Admin(request) => return Ok((Reply::Admin(administer(gateway, request).await), Vec::new())),
     };
     Ok((Reply::Entries(entries.len()), entries))
+}
+
+pub(super) async fn administer(gateway: &Arc<Gateway>, request: AdminRequest) -> Result<String, String> {
+    let visit = Visit::local(gateway, &request.key).map_err(|rejection| rejection.to_string())?;
+    let route = Route::find(&request.method, &request.route).ok_or("the gateway has no such route")?;
+    let input = Input { id: request.id.map(Into::into), body: request.body.into(), ..Input::default() };
+    visit.administer(route, input).await.map_err(|fault| fault.detail)
 }

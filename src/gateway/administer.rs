@@ -6,40 +6,66 @@ use http::StatusCode;
 use serde_json::Value;
 use smol_str::SmolStr;
 
-use super::judge::{self, Tokens};
+use super::judge;
 use super::resolve::{Attempt, Outbound};
 use super::{Known, LoadError, Refusal, Snapshot, Visit};
-use crate::admin::{Desk, Fault, Input, Route};
+use crate::admin::{Desk, Fault, Handler, Input, Route};
 use crate::audit::{Details, Outcome, event};
 use crate::config::{Problem, Problems, Severity};
-use crate::policy::Action;
+use crate::policy::{Action, Purpose};
 
 impl Visit {
-    pub async fn administer(self, route: &'static Route, input: Input) -> Result<Value, Fault> {
+    /// Returns JSON text.
+    pub async fn administer(self, route: &'static Route, input: Input) -> Result<String, Fault> {
         // A task, so that a client who hangs up cannot stop a change between its row and its effect.
-        let tasks = self.gateway.tasks.clone();
-        tasks
-            .spawn(self.administer_in_task(route, input))
-            .await
-            .map_err(|_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "It failed"))?
+        let task = self.gateway.tasks.clone().spawn(async move {
+            match route.handle {
+                Handler::Desk(handle) => Ok(self.at_desk(route, handle, input).await?.to_string()),
+                Handler::Direct(handle) => handle(&self, route, &input).await,
+            }
+        });
+        task.await.map_err(|_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "It failed"))?
     }
 
-    async fn administer_in_task(self, route: &Route, input: Input) -> Result<Value, Fault> {
+    /// Judges and records a request that changes no configuration. Returns whether its own action is
+    /// allowed: with `has_other_right`, it goes on even if no permit covers that.
+    pub async fn admit_or(&self, route: &Route, input: &Input, has_other_right: bool) -> Result<bool, Fault> {
+        let (details, is_allowed) = match judge::decide(self, self.requesting(route, input), Purpose::Attempt)
+        {
+            Ok(permit) => (permit.into_details(), true),
+            Err(denial)
+                if has_other_right && denial.cause.lacks_permit && denial.details.policies.len() <= 1 =>
+            {
+                (self.requesting(route, input).details, false)
+            }
+            Err(denial) => return Err(self.record_denial(*denial).await.into()),
+        };
+        let entry = self.entry(event::ADMIN_REQUEST, Outcome::Ok, details);
+        self.gateway.audit.record(entry, Vec::new()).await.map_err(Refusal::from)?;
+        Ok(is_allowed)
+    }
+
+    async fn at_desk(
+        self,
+        route: &Route,
+        handle: fn(&mut Desk<'_>, &Input) -> Result<Value, Fault>,
+        input: Input,
+    ) -> Result<Value, Fault> {
         let gateway = Arc::clone(&self.gateway);
         // Judged first, so that nobody who may not change anything gets in line for the lock.
-        let mut details = self.judge_request(route, &input, Tokens::Take).await?;
+        let mut details = self.judge_request(route, &input, Purpose::Attempt).await?;
         let mut watchers = if route.is_read() { None } else { Some(gateway.watchers.lock().await) };
         let is_current = self.is_current();
         let visit = self
             .renewed()
             .ok_or_else(|| Fault::new(StatusCode::UNAUTHORIZED, "The credential has been revoked"))?;
         if !is_current {
-            details = visit.judge_request(route, &input, Tokens::Leave).await?;
+            details = visit.judge_request(route, &input, Purpose::Inquiry).await?;
         }
 
         let mut desk = Desk::new(&visit.snapshot, gateway.sessions.lock().all());
         let outcome = async {
-            let reply = (route.handle)(&mut desk, &input)?;
+            let reply = handle(&mut desk, &input)?;
             let next = if desk.managed == *visit.snapshot.known.managed {
                 None
             } else {
@@ -77,7 +103,19 @@ impl Visit {
         Ok(reply)
     }
 
-    async fn judge_request(&self, route: &Route, input: &Input, tokens: Tokens) -> Result<Details, Refusal> {
+    async fn judge_request(
+        &self,
+        route: &Route,
+        input: &Input,
+        purpose: Purpose,
+    ) -> Result<Details, Refusal> {
+        match judge::decide(self, self.requesting(route, input), purpose) {
+            Ok(permit) => Ok(permit.into_details()),
+            Err(denial) => Err(self.record_denial(*denial).await),
+        }
+    }
+
+    fn requesting(&self, route: &Route, input: &Input) -> Attempt<'_> {
         let action = if route.is_read() { Action::Inspect } else { Action::Administer };
         let attempt = Attempt::new(self, action, ("Request", "this request".into()), Ok(Outbound::Nothing));
         // Whoever revokes a key may give the key itself in place of its digest.
@@ -89,14 +127,7 @@ impl Visit {
             ..Details::default()
         };
         let arguments = crate::object! {"area": route.area()};
-        match judge::decide(
-            self,
-            Attempt { event: event::ADMIN_REQUEST, details, arguments, ..attempt },
-            tokens,
-        ) {
-            Ok(permit) => Ok(permit.into_parts().0),
-            Err(denial) => Err(self.record_denial(*denial).await),
-        }
+        Attempt { event: event::ADMIN_REQUEST, details, arguments, ..attempt }
     }
 
     async fn next_snapshot(&self, desk: &Desk<'_>) -> Result<(Snapshot, Problems), Fault> {

@@ -10,11 +10,13 @@ use crate::catalog::Builtin;
 use crate::json::{Json, Object};
 use crate::mcp::{Answer, tool_text};
 use crate::object;
+use crate::policy::Purpose;
 
 pub fn run(visit: &Visit, tool: Builtin, arguments: Json) -> Answer {
     let result = match tool {
         Builtin::WhoAmI => whoami(visit),
         Builtin::Explain => explain(visit, arguments.into_object().unwrap_or_default()),
+        Builtin::Usage => usage(visit, &arguments),
     };
     Answer::result(&tool_text(&result.to_string(), false).with("structuredContent", result).into())
 }
@@ -46,7 +48,7 @@ fn whoami(visit: &Visit) -> Json {
 fn explain(visit: &Visit, mut question: Object) -> Json {
     let name = question.remove("tool");
     let attempt = resolve(visit, Operation::CallTool { params: question.with("name", name), headers: None });
-    match judge::decide(visit, attempt, judge::Tokens::Leave) {
+    match judge::decide(visit, attempt, Purpose::Inquiry) {
         Ok(_) => object! {"allowed": true},
         Err(denial) => {
             let refusal = Refusal::of_denial(&denial);
@@ -58,6 +60,21 @@ fn explain(visit: &Visit, mut question: Object) -> Json {
                 .into()
         }
     }
+}
+
+/// Only of the tools that the caller is shown.
+fn usage(visit: &Visit, question: &Json) -> Json {
+    let (shown, name) = (visit.shown(), question.get("tool").and_then(Json::as_str));
+    let offers = visit
+        .endpoint
+        .offers
+        .iter()
+        .zip(shown.iter())
+        .filter(|(offer, is_shown)| **is_shown && name.is_none_or(|name| offer.name == name));
+    let tools = offers.map(|(offer, _)| (offer.tool, &offer.name));
+    let (caller, meters) =
+        ((&**visit.caller.principal(), visit.given()), (&visit.gateway.meters, jiff::Timestamp::now()));
+    object! {"budgets": Json::of(&visit.snapshot.policies.usage(caller, tools, question.get("arguments"), meters))}
 }
 
 /// The claims that the issuer's settings name and the caller's token lacks: a common cause of a refusal.

@@ -88,7 +88,8 @@ fn attempt<'a>(
         |unknown| *unknown,
         |found| {
             let (params, resumption) = message(&found);
-            let params = Json::from(params).to_members();
+            let message = Json::from(params);
+            let params = message.to_members();
             let size = params.len() + "{}".len();
             let name = Some(&found.name).filter(|_| method != "completion/complete");
             let outbound =
@@ -104,7 +105,7 @@ fn attempt<'a>(
             attempt.details.resource_id = Some(found.server.clone());
             attempt.details.item = found.listed_as;
             attempt.details.arguments_bytes = Some(size);
-            Attempt { arguments: found.action.arguments(&found.name), ..attempt }
+            Attempt { arguments: found.action.arguments(&found.name), message: Some(message), ..attempt }
         },
     );
     attempt.details.method = Some(method.into());

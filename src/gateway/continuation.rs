@@ -3,6 +3,7 @@
 //! The client holds a `requestState` that is good only for the same principal and the same request.
 //! The key and the held calls are in memory, so a restart makes the client begin the call anew.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -14,6 +15,7 @@ use super::Visit;
 use super::resolve::{Outbound, ToServer};
 use crate::digest::{random_hex, sha256_of_parts};
 use crate::json::{Json, Object};
+use crate::meter::Receipt;
 use crate::policy::{Cause, reason};
 use crate::seal::Seal;
 use crate::upstream::{Ask, Running};
@@ -21,10 +23,14 @@ use crate::upstream::{Ask, Running};
 /// A held call keeps a place at its server, so one principal must not be able to hold them all.
 const HELD_PER_PRINCIPAL: usize = 32;
 
+/// A continuation whose receipt has been pushed out is charged again.
+const RECEIPTS_PER_PRINCIPAL: usize = 1_024;
+
 #[derive(Default)]
 pub struct Continuations {
     seal: Seal,
     held: Mutex<HashMap<SmolStr, Vec<Held>>>,
+    paid: Mutex<HashMap<SmolStr, Vec<Paid>>>,
 }
 
 /// An older server's call, kept open while its question is with a modern client.
@@ -33,6 +39,12 @@ struct Held {
     expires: Instant,
     running: Running,
     ask: Ask,
+}
+
+struct Paid {
+    handle: SmolStr,
+    expires: Instant,
+    receipt: Arc<Receipt>,
 }
 
 /// What a request says about an earlier round.
@@ -46,6 +58,7 @@ pub struct Resumption {
 pub struct Resumed {
     pub responses: Option<Json>,
     pub state: State,
+    pub receipt: Option<Arc<Receipt>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,21 +83,51 @@ impl Resumption {
         if let (Outbound::Server(request), Some(sealed)) = (&mut outbound, self.state) {
             let seal = &visit.gateway.continuations.seal;
             let state = sealed.as_str().and_then(|sealed| seal.open(&purpose(visit, request), sealed));
-            let state = state.ok_or_else(|| {
+            let (state, paid): (State, Option<SmolStr>) = state.ok_or_else(|| {
                 Cause::new(
                     reason::INVALID_STATE,
                     Some("`requestState` is not from this request, or has expired"),
                 )
             })?;
-            request.resumed = Some(Box::new(Resumed { responses: self.responses, state }));
+            let receipt = paid.and_then(|handle| {
+                visit.gateway.continuations.receipt(&visit.caller.principal().owner, &handle)
+            });
+            request.resumed = Some(Box::new(Resumed { responses: self.responses, state, receipt }));
         }
         Ok(outbound)
     }
 }
 
 impl Continuations {
-    pub fn seal(&self, visit: &Visit, request: &ToServer, state: &State, lifetime: Duration) -> String {
-        self.seal.close(&purpose(visit, request), state, lifetime)
+    pub fn seal(
+        &self,
+        visit: &Visit,
+        request: &ToServer,
+        state: &State,
+        receipt: Option<Receipt>,
+        lifetime: Duration,
+    ) -> String {
+        let paid = receipt.map(|receipt| {
+            let (handle, mut all) = (SmolStr::from(random_hex::<8>()), self.paid.lock());
+            let paid = all.entry(visit.caller.principal().owner.clone()).or_default();
+            paid.drain(..(paid.len() + 1).saturating_sub(RECEIPTS_PER_PRINCIPAL));
+            paid.push(Paid {
+                handle: handle.clone(),
+                expires: Instant::now() + lifetime,
+                receipt: Arc::new(receipt),
+            });
+            handle
+        });
+        self.seal.close(&purpose(visit, request), &(state, paid), lifetime)
+    }
+
+    fn receipt(&self, principal: &str, handle: &str) -> Option<Arc<Receipt>> {
+        self.paid
+            .lock()
+            .get(principal)?
+            .iter()
+            .find(|paid| paid.handle == handle)
+            .map(|paid| Arc::clone(&paid.receipt))
     }
 
     /// Returns the handle. At the limit, the principal's oldest held call is cancelled.
@@ -104,6 +147,10 @@ impl Continuations {
     }
 
     pub fn tidy(&self) {
+        self.paid.lock().retain(|_, paid| {
+            paid.retain(|paid| paid.expires > Instant::now());
+            !paid.is_empty()
+        });
         self.held.lock().retain(|_, held| {
             held.retain(|held| held.expires > Instant::now());
             !held.is_empty()

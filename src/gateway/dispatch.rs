@@ -11,13 +11,14 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::bookkeeping::Reservation;
 use super::record::Recorded;
 use super::relay::Relay;
 use super::resolve::Outbound;
 use super::{Refusal, Visit, builtin};
 use crate::audit::{OpenCall, Outcome};
 use crate::json::Json;
-use crate::mcp::{Answer, Peer, tool_text};
+use crate::mcp::{Answer, Peer, bridge, tool_text};
 use crate::upstream::{BackendReply, Call, Failure, Subscription};
 
 const INTERIM_BACKLOG: usize = 16;
@@ -79,8 +80,13 @@ pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery) -> Exchange {
     let (tasks, cancel_on_drop) =
         (visit.gateway.tasks.clone(), visit.peer.revision.is_modern().then(|| cancel.clone()));
     let running = async move {
-        let (call, outbound) = recorded.into_parts();
-        let reply = cancel.run_until_cancelled(send(&visit, outbound, &line)).await?;
+        let (call, outbound, mut reservation) = recorded.into_parts();
+        reservation.set_out(!cancel.is_cancelled());
+        let reply = cancel.run_until_cancelled(send(&visit, outbound, &line, &reservation)).await?;
+        reservation.set_out(!matches!(&reply, Err(Trouble::Upstream(failure)) if !failure.may_have_run()));
+        if reservation.awaits_success() && reply.as_ref().is_ok_and(Reply::is_success) {
+            Box::pin(reservation.succeed()).await;
+        }
         Some(conclude(call, reply))
     };
     Exchange {
@@ -93,7 +99,12 @@ pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery) -> Exchange {
     }
 }
 
-async fn send(visit: &Visit, outbound: Outbound, line: &Line) -> Result<Reply, Trouble> {
+async fn send(
+    visit: &Visit,
+    outbound: Outbound,
+    line: &Line,
+    reservation: &Reservation,
+) -> Result<Reply, Trouble> {
     let upstreams = &visit.snapshot.upstreams;
     let missing = || Failure::Unreachable("it is not configured".into());
     Ok(match outbound {
@@ -105,7 +116,7 @@ async fn send(visit: &Visit, outbound: Outbound, line: &Line) -> Result<Reply, T
         ),
         Outbound::Server(request) => {
             let server = upstreams.servers.get(&request.server).ok_or_else(missing)?;
-            Reply::Mcp(Relay { visit, line, server, request }.run().await?, None)
+            Reply::Mcp(Relay { visit, line, server, request, reservation }.run().await?, None)
         }
         Outbound::Subscription { server, uri, outbox } => {
             let server = upstreams.servers.get(&server).ok_or_else(missing)?;
@@ -170,6 +181,16 @@ fn conclude(call: OpenCall, reply: Result<Reply, Trouble>) -> Result<Answered, R
                     if let Failure::Status(status) = failure { Some(status.as_u16()) } else { None };
             });
             Err(refusal)
+        }
+    }
+}
+
+impl Reply {
+    fn is_success(&self) -> bool {
+        match self {
+            Reply::Mcp(Answer::Result(result), _) => bridge::is_success(result),
+            Reply::Mcp(Answer::Error(_), _) => false,
+            Reply::Backend(reply) => reply.status.is_success(),
         }
     }
 }

@@ -1,20 +1,23 @@
 //! Gathers the facts about an attempt, and asks Cedar.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
 use super::Visit;
+use super::bookkeeping::Reservation;
 use super::resolve::{Attempt, Outbound};
 use crate::audit::Details;
-use crate::meter;
-use crate::policy::{Cause, Facts, Given, Slice, reason};
+use crate::meter::Approval;
+use crate::policy::{Cause, Given, Purpose, Question, Ruling, reason};
 
 /// Proof that Cedar allowed exactly this message.
 pub struct Permit {
     details: Details,
     outbound: Outbound,
+    reservation: Reservation,
 }
 
 pub struct Denial {
@@ -23,71 +26,64 @@ pub struct Denial {
     /// The cause that the caller is told.
     pub cause: Cause,
     pub details: Details,
-    /// Until every empty bucket has a token again.
+    /// Until the same call would pass.
     pub wait: Option<Duration>,
+    /// The request for approval, if this attempt made one.
+    pub new_request: Option<Arc<Approval>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tokens {
-    Take,
-    /// For a question about a call, or a second look at one whose tokens are already taken.
-    Leave,
-}
-
-pub fn decide(visit: &Visit, attempt: Attempt<'_>, tokens: Tokens) -> Result<Permit, Box<Denial>> {
-    decide_with(visit, attempt, tokens, &|| visit.open_sessions())
+pub fn decide(visit: &Visit, attempt: Attempt<'_>, purpose: Purpose) -> Result<Permit, Box<Denial>> {
+    decide_with(visit, attempt, purpose, &|| visit.open_sessions())
 }
 
 pub fn decide_with(
     visit: &Visit,
-    attempt: Attempt<'_>,
-    tokens: Tokens,
+    mut attempt: Attempt<'_>,
+    purpose: Purpose,
     open_sessions: &dyn Fn() -> usize,
 ) -> Result<Permit, Box<Denial>> {
-    let Some(slice) = visit.snapshot.policies.slice(visit.caller.principal(), attempt.action) else {
-        return Err(deny(attempt, Cause::new(reason::NO_PERMIT, None), &[], None));
+    let (snapshot, principal) = (&visit.snapshot, visit.caller.principal());
+    let Some(slice) = snapshot.policies.slice(principal, attempt.action) else {
+        return Err(deny(attempt, Cause::new(reason::NO_PERMIT, None), &[]));
     };
-    let (over_rate, wait) =
-        if tokens == Tokens::Take { take_tokens(visit, &slice, &attempt) } else { (Vec::new(), None) };
-    let facts = Facts {
+    let question = Question {
+        principal,
         given: visit.given(),
-        args_bytes: attempt.details.arguments_bytes.unwrap_or(0),
         time: Timestamp::now(),
         source: visit.caller.source(),
-        over_rate: &over_rate,
         open_sessions,
+        args_bytes: attempt.details.arguments_bytes.unwrap_or(0),
+        arguments: attempt.outbound.as_ref().map(|_| &attempt.arguments),
+        message: attempt.message.as_ref().unwrap_or(&attempt.arguments),
+        receipt: attempt.outbound.as_ref().ok().and_then(Outbound::receipt),
+        purpose,
+        settings: &snapshot.config.settings,
     };
-    let arguments = attempt.outbound.as_ref().map(|_| &attempt.arguments).map_err(Cause::clone);
-    let (causes, attempt) = match (slice.decide(&facts, arguments), attempt) {
+    let Ruling { verdict, wait, tab, request, shadowed, .. } =
+        slice.rule(&question, &snapshot.rates, &visit.gateway.meters);
+    attempt.details.shadow = shadowed;
+    let (causes, mut attempt) = match (verdict, attempt) {
         (Ok(allowed), Attempt { outbound: Ok(outbound), details, .. }) => {
-            return Ok(Permit { details: Details { policies: allowed.into_permits(), ..details }, outbound });
+            let (approval, approver) =
+                tab.grant().map_or((None, None), |grant| (Some(grant.id), grant.approver));
+            let details = Details { policies: allowed.into_permits(), approval, approver, ..details };
+            let tab = Some(tab).filter(|_| purpose == Purpose::Attempt);
+            return Ok(Permit { details, outbound, reservation: Reservation::new(&visit.gateway, tab) });
         }
-        (decision, attempt) => (decision.err().unwrap_or_default(), attempt),
+        (verdict, attempt) => (verdict.err().unwrap_or_default(), attempt),
     };
     let is_hidden = || {
         attempt.tool.is_some_and(|tool| !visit.always_lists(tool)) && !slice.could_allow(visit.given(), None)
     };
     let told = causes.iter().find(|cause| !cause.reveals_schema() || !is_hidden());
     let told = told.cloned().unwrap_or_else(|| Cause::new(reason::FORBIDDEN, None));
-    Err(deny(attempt, told, &causes, wait))
+    attempt.details.approval =
+        request.as_ref().map(|(request, _)| request.id.clone()).or(attempt.details.approval);
+    let new_request = request.and_then(|(request, is_new)| is_new.then_some(request));
+    Err(Box::new(Denial { wait, new_request, ..*deny(attempt, told, &causes) }))
 }
 
-/// Returns the rates whose bucket was empty, and the longest wait among them.
-fn take_tokens(visit: &Visit, slice: &Slice<'_>, attempt: &Attempt<'_>) -> (Vec<SmolStr>, Option<Duration>) {
-    let metered = meter::Attempt {
-        principal: visit.caller.principal().id(),
-        tool: attempt.tool.map(|tool| &tool.id).or(attempt.details.action.as_ref()),
-        server: attempt.details.resource_id.as_ref(),
-        endpoint: &visit.endpoint.key,
-    };
-    let empty = slice
-        .rates()
-        .filter_map(|id| Some((id.clone(), visit.snapshot.rates.get(id)?.take(&metered).err()?)));
-    let (ids, waits): (Vec<SmolStr>, Vec<Duration>) = empty.unzip();
-    (ids, waits.into_iter().max())
-}
-
-fn deny(attempt: Attempt<'_>, cause: Cause, all: &[Cause], wait: Option<Duration>) -> Box<Denial> {
+pub(super) fn deny(attempt: Attempt<'_>, cause: Cause, all: &[Cause]) -> Box<Denial> {
     let errors = all.iter().filter_map(|cause| Some(format!("{}: {}", cause.policy.as_ref()?, cause.error?)));
     let details = Details {
         reason: Some(cause.reason.clone()),
@@ -95,12 +91,24 @@ fn deny(attempt: Attempt<'_>, cause: Cause, all: &[Cause], wait: Option<Duration
         error: errors.reduce(|all, next| format!("{all}; {next}")),
         ..attempt.details
     };
-    Box::new(Denial { event: attempt.event, subject: attempt.subject, cause, details, wait })
+    Box::new(Denial {
+        event: attempt.event,
+        subject: attempt.subject,
+        cause,
+        details,
+        wait: None,
+        new_request: None,
+    })
 }
 
 impl Permit {
-    pub(super) fn into_parts(self) -> (Details, Outbound) {
-        (self.details, self.outbound)
+    pub(super) fn into_parts(self) -> (Details, Outbound, Reservation) {
+        (self.details, self.outbound, self.reservation)
+    }
+
+    /// For an action that is not a call, and so has taken nothing from the meters.
+    pub(super) fn into_details(self) -> Details {
+        self.details
     }
 }
 

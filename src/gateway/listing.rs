@@ -139,7 +139,7 @@ impl Visit {
         tool.source.is_stack9() && self.endpoint.listing == Listing::All
     }
 
-    fn shown(&self) -> Arc<[bool]> {
+    pub(super) fn shown(&self) -> Arc<[bool]> {
         let remembered = &self.snapshot.listings.shown;
         let key = (self.caller.principal().fingerprint(), self.caller.auth(), self.endpoint.key.clone());
         if let Some(shown) = remembered.read().get(&key) {

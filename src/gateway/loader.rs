@@ -14,7 +14,7 @@ use crate::catalog::Catalog;
 use crate::config::{ApiKey, Config, KeyDigest, Problems};
 use crate::identity::Issuer;
 use crate::upstream::{
-    Backend, Client, Environment, Failure, Health, McpServer, Surroundings, read_pem, secrets,
+    Backend, Client, Environment, Failure, Health, McpServer, Sink, Surroundings, read_pem, secrets,
 };
 
 pub struct Loader {
@@ -31,6 +31,8 @@ pub enum Ask {
     Everyone(Duration),
     /// Nobody, if there is a lock file.
     UnlessLocked(Duration),
+    /// The definitions that are stored or locked have to do.
+    Nobody,
     /// Only servers that the running snapshot does not have.
     Newcomers(Duration),
 }
@@ -110,7 +112,8 @@ impl Loader {
         let tls =
             files.settings.tls.as_ref().map(|tls| Tls::load(tls, &self.dir, &files.settings.place.at("tls")));
         let tls = tls.and_then(|tls| problems.take(tls)).map(Arc::new);
-        let is_offline = matches!(ask, Ask::UnlessLocked(_)) && files.lock.is_some();
+        let is_offline =
+            matches!(ask, Ask::Nobody) || (matches!(ask, Ask::UnlessLocked(_)) && files.lock.is_some());
         let secrets = self.read_secrets(&files, &known, running, is_offline).await;
         let mut survey = self.assemble(Arc::new(files), known, problems, running, secrets)?;
         survey.upstreams.tls = tls;
@@ -165,6 +168,12 @@ impl Loader {
                 before.and_then(|before| before.backends.get(key)).filter(|old| old.is_same_as(&backend));
             upstreams.backends.insert(key.clone(), same.map_or_else(|| Arc::new(backend), Arc::clone));
         }
+        for (path, settings) in config.settings.sinks() {
+            let place = path.iter().fold(config.settings.place.clone(), |place, step| place.at(step));
+            upstreams
+                .sinks
+                .insert(path.join("."), Arc::new(Sink::new(settings, &place, around, &mut problems)));
+        }
         for (name, settings) in &config.settings.issuers {
             let place = config.settings.place.at("issuers").at(name).at("ca");
             let client = problems.take(
@@ -186,7 +195,9 @@ impl Loader {
 
 impl Survey {
     async fn ask(&mut self, ask: Ask, running: Option<&Snapshot>) {
-        let (Ask::Everyone(patience) | Ask::UnlessLocked(patience) | Ask::Newcomers(patience)) = ask;
+        let (Ask::Everyone(patience) | Ask::UnlessLocked(patience) | Ask::Newcomers(patience)) = ask else {
+            return;
+        };
         let (deadline, only_newcomers) = (Instant::now() + patience, matches!(ask, Ask::Newcomers(_)));
         let is_wanted = |(key, server): &(&SmolStr, &Arc<McpServer>)| match running
             .and_then(|running| running.upstreams.servers.get(*key))

@@ -1,6 +1,8 @@
 //! The request pipeline, over one immutable snapshot that a reload swaps. `pipeline.rs` tells its story.
 
 mod administer;
+mod approvals;
+mod bookkeeping;
 mod builtin;
 mod content;
 mod continuation;
@@ -35,6 +37,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use approvals::Shelf;
 pub use content::List;
 pub use dispatch::{Answered, Delivery, Event, Exchange};
 pub use known::Known;
@@ -55,6 +58,8 @@ use self::session_table::SessionTable;
 use crate::audit::{Audit, Entry, event};
 use crate::config::Problems;
 use crate::identity::Logins;
+use crate::keyring::Keyring;
+use crate::meter::Meters;
 use crate::store::Store;
 use crate::upstream::Health;
 
@@ -71,6 +76,8 @@ pub struct Gateway {
     pub audit: Audit,
     audit_writer: tokio::sync::Mutex<Option<JoinHandle<()>>>,
     sessions: SessionTable,
+    pub meters: Meters,
+    shelf: Shelf,
     floods: Floods,
     strangers: strangers::Strangers,
     pub logins: Logins,
@@ -85,32 +92,46 @@ impl Gateway {
     pub async fn start(loader: Loader, store: Arc<dyn Store>) -> Result<(Arc<Gateway>, Problems), LoadError> {
         let known = Known::read(&*store).await?;
         let (snapshot, problems) = loader.load(known.clone(), None, Ask::Everyone(reload::PATIENCE)).await?;
-        let (audit, audit_writer) = Audit::open(Arc::clone(&store)).await?;
-        let sessions = SessionTable::read(&*store, audit.clone()).await?;
+        let gateway = Gateway::open(loader, store, snapshot).await?;
+        let snapshot = gateway.snapshot();
         let started = Entry::by_operator(event::GATEWAY_START, &snapshot.digest, None);
-        audit.record(started, snapshot.known.changes_from(&known)).await?;
-        reload::record_held_tools(&audit, None, &snapshot);
+        gateway.audit.record(started, snapshot.known.changes_from(&known)).await?;
+        reload::record_held_tools(&gateway.audit, None, &snapshot);
+        gateway.watchers.lock().await.follow(&gateway);
+        tokio::spawn(Arc::clone(&gateway).tidy());
+        tokio::spawn(Arc::clone(&gateway).follow_secrets());
+        Ok((gateway, problems))
+    }
 
-        let gateway = Arc::new(Gateway {
+    /// A gateway that does nothing of its own accord. A command uses one while none is running.
+    pub async fn open(
+        loader: Loader,
+        store: Arc<dyn Store>,
+        snapshot: Snapshot,
+    ) -> Result<Arc<Gateway>, LoadError> {
+        let keyring = Keyring::read_or_create(loader.dir(), &*store).await?;
+        let (meters, shelf) = (Meters::new(&keyring), Shelf::new(&keyring));
+        bookkeeping::restore_charges(&*store, &meters).await?;
+        shelf.read_all(&*store).await?.into_iter().for_each(|approval| meters.lock().approvals.put(approval));
+        let (audit, audit_writer) = Audit::open(Arc::clone(&store)).await?;
+        Ok(Arc::new(Gateway {
             loader,
             snapshot: ArcSwap::from_pointee(snapshot),
             watchers: Default::default(),
             swaps: watch::Sender::new(()),
+            sessions: SessionTable::read(&*store, audit.clone()).await?,
+            meters,
+            shelf,
             store,
             audit,
             audit_writer: Some(audit_writer).into(),
-            sessions,
             floods: Floods::default(),
             strangers: Default::default(),
             logins: Logins::default(),
             continuations: Continuations::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
-        });
-        gateway.watchers.lock().await.follow(&gateway);
-        tokio::spawn(Arc::clone(&gateway).tidy());
-        tokio::spawn(Arc::clone(&gateway).follow_secrets());
-        Ok((gateway, problems))
+        }))
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -146,6 +167,10 @@ impl Gateway {
         self.sessions.store_last_use();
         self.audit
             .later(Some(Entry::by_operator(event::GATEWAY_STOP, &self.snapshot().digest, None)), Vec::new());
+        self.close().await;
+    }
+
+    pub async fn close(&self) {
         self.audit.close();
         if let Some(writer) = self.audit_writer.lock().await.take() {
             drop(writer.await);
@@ -172,7 +197,7 @@ impl Gateway {
     async fn tidy(self: Arc<Gateway>) {
         while self.stopping.run_until_cancelled(tokio::time::sleep(TIDY_EVERY)).await.is_some() {
             let snapshot = self.snapshot();
-            snapshot.rates.values().for_each(|rate| rate.tidy());
+            snapshot.rates.tidy();
             snapshot.upstreams.servers.values().for_each(|server| server.tidy());
             self.continuations.tidy();
             self.logins.tidy();
@@ -182,6 +207,11 @@ impl Gateway {
             }
             self.sessions.expire_all(snapshot.config.settings.sessions.idle_timeout);
             self.sessions.store_last_use();
+            self.drop_expired_approvals();
+            drop(snapshot);
+            if let Err(error) = self.drop_expired_charges().await {
+                tracing::debug!("expired charges stay for now: {error}");
+            }
         }
     }
 }

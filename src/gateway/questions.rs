@@ -2,12 +2,12 @@
 
 use smol_str::SmolStr;
 
-use super::judge::{self, Tokens};
+use super::judge;
 use super::resolve::{Attempt, Outbound};
 use super::{Refusal, Visit};
 use crate::audit::{Outcome, event};
 use crate::mcp::{InputKind, Peer};
-use crate::policy::{Action, ServerAction};
+use crate::policy::{Action, Purpose, ServerAction};
 use crate::upstream::McpServer;
 
 impl Visit {
@@ -20,16 +20,20 @@ impl Visit {
             Attempt::new(&visit, Action::Server(action, server), subject, Ok(Outbound::Nothing));
         (attempt.details.action, attempt.details.resource_id) =
             (Some(action.name().into()), Some(server.clone()));
-        let (details, _) =
-            match judge::decide(&visit, Attempt { event: event::CLIENT_INPUT, ..attempt }, Tokens::Take) {
-                Ok(permit) => permit.into_parts(),
-                Err(denial) => return Err(visit.record_denial(*denial).await),
-            };
+        let (details, _, mut reservation) = match judge::decide(
+            &visit,
+            Attempt { event: event::CLIENT_INPUT, ..attempt },
+            Purpose::Attempt,
+        ) {
+            Ok(permit) => permit.into_parts(),
+            Err(denial) => return Err(visit.record_denial(*denial).await),
+        };
         visit
             .gateway
             .audit
-            .record(visit.entry(event::CLIENT_INPUT, Outcome::Ok, details), Vec::new())
+            .record(visit.entry(event::CLIENT_INPUT, Outcome::Ok, details), reservation.effects()?)
             .await?;
+        reservation.set_out(self.peer.inputs.has(kind));
         if self.peer.inputs.has(kind) { Ok(()) } else { Err(Refusal::no_input(kind)) }
     }
 

@@ -1,36 +1,43 @@
 //! Puts a decision on disk before anything follows from it.
 
+use super::bookkeeping::Reservation;
 use super::judge::{Denial, Permit};
 use super::resolve::Outbound;
 use super::{Refusal, Visit};
 use crate::audit::{Details, Entry, OpenCall, Outcome, event};
 
-/// Proof that a call is allowed, and that the row which says so is synced.
+/// Proof that a call is allowed, and that the row which says so is synced, with its charges.
 pub struct Recorded {
     call: OpenCall,
     outbound: Outbound,
+    reservation: Reservation,
 }
 
 impl Recorded {
-    pub(super) fn into_parts(self) -> (OpenCall, Outbound) {
-        (self.call, self.outbound)
+    pub(super) fn into_parts(self) -> (OpenCall, Outbound, Reservation) {
+        (self.call, self.outbound, self.reservation)
     }
 }
 
 impl Visit {
     pub(super) async fn record(&self, permit: Permit) -> Result<Recorded, Refusal> {
-        let (details, outbound) = permit.into_parts();
-        let call =
-            self.gateway.audit.authorize(self.entry(event::CALL_AUTHORIZED, Outcome::Ok, details)).await?;
-        Ok(Recorded { call, outbound })
+        let (details, outbound, mut reservation) = permit.into_parts();
+        let entry = self.entry(event::CALL_AUTHORIZED, Outcome::Ok, details);
+        let call = self.gateway.audit.authorize(entry, reservation.effects()?).await?;
+        Ok(Recorded { call, outbound, reservation })
     }
 
     pub(super) async fn record_denial(&self, denial: Denial) -> Refusal {
-        let refusal = Refusal::of_denial(&denial);
+        let (gateway, refusal) = (&self.gateway, Refusal::of_denial(&denial));
         let entry = self.entry(denial.event, Outcome::Denied, denial.details);
-        let seq = match denial.cause.is_over_rate() {
-            true => self.gateway.record_over_rate(entry).await,
-            false => self.gateway.audit.record(entry, Vec::new()).await,
+        let seq = match denial.new_request {
+            None if denial.cause.is_over_rate() => gateway.record_over_rate(entry).await,
+            None => gateway.audit.record(entry, Vec::new()).await,
+            Some(request) => {
+                gateway.announce(&request);
+                let seq = gateway.audit.record(entry, vec![gateway.shelf.put(&request)]).await;
+                seq.inspect_err(|_| gateway.meters.lock().approvals.remove(&request))
+            }
         };
         seq.map_or_else(Refusal::from, |seq| Refusal { audit_seq: Some(seq), ..refusal })
     }

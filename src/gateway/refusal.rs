@@ -25,6 +25,8 @@ pub struct Refusal {
     pub advice: String,
     pub retry_after: Option<Duration>,
     pub audit_seq: Option<u64>,
+    /// The id of the request for approval that the call waits for.
+    pub approval: Option<SmolStr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +53,21 @@ impl Refusal {
             _ if cause.is_over_rate() => {
                 let advice = format!("Wait {} ms, then try again.", wait.unwrap_or_default().as_millis() + 1);
                 (Unavailable, StatusCode::TOO_MANY_REQUESTS, "Too many requests".to_owned(), advice)
+            }
+            _ if cause.wants_approval() && details.approval.is_some() => {
+                let id = details.approval.as_deref().unwrap_or_default();
+                let advice =
+                    "Tell the user. Once it is approved, call again with exactly the same arguments.";
+                (
+                    Denied,
+                    StatusCode::FORBIDDEN,
+                    format!("This call waits for approval as request {id}; try again later"),
+                    advice.to_owned(),
+                )
+            }
+            reason::APPROVAL_REJECTED => {
+                let advice = "Do not retry. Tell the user.".to_owned();
+                (Denied, StatusCode::FORBIDDEN, "An approver has rejected this call".to_owned(), advice)
             }
             // The two must look the same, so a policy's own message is left out.
             reason::UNKNOWN_TOOL | reason::MISSING_CAPABILITY => {
@@ -98,7 +115,9 @@ impl Refusal {
                 (Unavailable, StatusCode::TOO_MANY_REQUESTS, "Too many open sessions".to_owned(), advice)
             }
             other => {
-                let advice = if cause.message.is_some() {
+                let advice = if wait.is_some() {
+                    "Do not repeat this call before then."
+                } else if cause.message.is_some() || other == reason::BUDGET_EXCEEDED {
                     "Do not repeat this call unchanged."
                 } else {
                     ASK_FOR_ACCESS
@@ -115,8 +134,19 @@ impl Refusal {
             .message
             .iter()
             .fold(message, |message, more| format!("{message}: {:.1000}", more.trim_end_matches('.')));
-        let retry_after = wait.filter(|_| cause.is_over_rate());
-        Refusal { retry_after, ..Refusal::new(kind, status, &cause.reason, message, &advice) }
+        // Mastio's dialect shows only the message, so the wait is in it.
+        let message = match wait.filter(|_| kind == Denied) {
+            Some(wait) => format!(
+                "{message}. Try again in {}",
+                humantime::format_duration(Duration::from_secs(wait.as_secs() + 1))
+            ),
+            None => message,
+        };
+        Refusal {
+            retry_after: *wait,
+            approval: details.approval.clone(),
+            ..Refusal::new(kind, status, &cause.reason, message, &advice)
+        }
     }
 
     /// The caller is not told the cause, which may name hosts or variables.
@@ -176,6 +206,7 @@ impl Refusal {
             advice: advice.to_owned(),
             retry_after: None,
             audit_seq: None,
+            approval: None,
         }
     }
 
@@ -192,6 +223,7 @@ impl Refusal {
         self.audit_seq.into_iter().for_each(|seq| facts.insert("audit_seq", seq));
         let wait = self.retry_after.and_then(|wait| u64::try_from(wait.as_millis() + 1).ok());
         wait.into_iter().for_each(|wait| facts.insert("retry_after_ms", wait));
+        self.approval.iter().for_each(|id| facts.insert("approval", id.clone()));
         facts
     }
 }

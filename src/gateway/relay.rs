@@ -7,6 +7,7 @@ use futures_util::stream::FuturesUnordered;
 use smol_str::SmolStr;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::bookkeeping::Reservation;
 use super::continuation::{Resumed, State};
 use super::dispatch::{Line, Trouble};
 use super::resolve::ToServer;
@@ -28,6 +29,7 @@ pub struct Relay<'a> {
     pub line: &'a Line,
     pub server: &'a Arc<McpServer>,
     pub request: ToServer,
+    pub reservation: &'a Reservation,
 }
 
 enum Paused {
@@ -40,10 +42,10 @@ impl Relay<'_> {
     pub async fn run(mut self) -> Result<Answer, Trouble> {
         let mut running = match self.request.resumed.take().map(|resumed| *resumed) {
             None => self.start(None, None),
-            Some(Resumed { responses, state: State::Upstream { state, asked } }) => {
+            Some(Resumed { responses, state: State::Upstream { state, asked }, .. }) => {
                 self.start(responses.and_then(|all| responses_to(asked, all)), state)
             }
-            Some(Resumed { responses, state: State::Held(handle) }) => {
+            Some(Resumed { responses, state: State::Held(handle), .. }) => {
                 let held =
                     self.visit.gateway.continuations.take(&self.visit.caller.principal().owner, &handle);
                 let (running, ask) = held.ok_or_else(Refusal::state_used)?;
@@ -58,12 +60,14 @@ impl Relay<'_> {
                 running
             }
         };
-        for _ in 0..MAX_QUESTIONS {
-            let result = match self.follow(&mut running).await? {
-                Paused::Asked(ask) => return Ok(self.hold(running, *ask)),
-                Paused::Answered(Answer::Result(result)) => result,
-                Paused::Answered(error) => return Ok(error),
-            };
+        for round in 0..MAX_QUESTIONS {
+            let paused = self.follow(&mut running).await;
+            let result =
+                match paused.map_err(|failure| if round > 0 { failure.after_sending() } else { failure })? {
+                    Paused::Asked(ask) => return Ok(self.hold(running, *ask)),
+                    Paused::Answered(Answer::Result(result)) => result,
+                    Paused::Answered(error) => return Ok(error),
+                };
             let Some(required) = bridge::input_required(&result).map_err(Failure::Malformed)? else {
                 return Ok(Answer::Result(result));
             };
@@ -169,7 +173,16 @@ impl Relay<'_> {
             .with_text("inputRequests", questions.to_bytes());
         Answer::Result(
             result
-                .with("requestState", continuations.seal(self.visit, &self.request, &state, lifetime))
+                .with(
+                    "requestState",
+                    continuations.seal(
+                        self.visit,
+                        &self.request,
+                        &state,
+                        self.reservation.receipt(),
+                        lifetime,
+                    ),
+                )
                 .to_bytes(),
         )
     }
@@ -180,7 +193,13 @@ impl Relay<'_> {
         let lifetime = self.server.limits().input_timeout;
         let asked = required.requests.into_iter().map(|request| request.key).collect();
         let state = State::Upstream { state: required.state, asked };
-        let sealed = self.visit.gateway.continuations.seal(self.visit, &self.request, &state, lifetime);
+        let sealed = self.visit.gateway.continuations.seal(
+            self.visit,
+            &self.request,
+            &state,
+            self.reservation.receipt(),
+            lifetime,
+        );
         Ok(Answer::Result(required.rest.with("requestState", sealed).to_bytes()))
     }
 

@@ -10,6 +10,7 @@ use super::{Visit, content};
 use crate::audit::{Details, event};
 use crate::catalog::{Builtin, Offer, Source, Tool};
 use crate::json::{Json, Object, write_serialized};
+use crate::meter::Receipt;
 use crate::policy::{Action, Cause, reason};
 use crate::upstream::{BackendRequest, Outbox};
 
@@ -40,6 +41,8 @@ pub struct Attempt<'a> {
     pub subject: (&'static str, SmolStr),
     pub details: Details,
     pub arguments: Json,
+    /// All that would be sent, where that is more than policies see as its arguments.
+    pub message: Option<Json>,
     pub outbound: Result<Outbound, Cause>,
 }
 
@@ -179,6 +182,7 @@ impl<'a> Attempt<'a> {
             subject,
             details,
             arguments: crate::object! {},
+            message: None,
             outbound,
         }
     }
@@ -191,6 +195,12 @@ impl<'a> Attempt<'a> {
     pub fn malformed(visit: &Visit, fault: &str) -> Attempt<'a> {
         let cause = Cause::new(reason::MALFORMED_REQUEST, Some(fault));
         Attempt::new(visit, Action::UnknownTool, ("Request", SmolStr::default()), Err(cause))
+    }
+}
+
+impl Outbound {
+    pub fn receipt(&self) -> Option<&Arc<Receipt>> {
+        if let Outbound::Server(request) = self { request.resumed.as_ref()?.receipt.as_ref() } else { None }
     }
 }
 

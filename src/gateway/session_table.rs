@@ -100,7 +100,7 @@ impl SessionTable {
             .by_id
             .values()
             .filter(|session| session.last_use.load(Relaxed) != session.stored_use.load(Relaxed));
-        sessions.audit.later(None, used.map(|session| session.to_change()).collect());
+        sessions.audit.later(None, used.map(|session| session.to_change()).collect::<Vec<_>>());
     }
 }
 

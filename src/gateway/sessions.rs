@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::judge::{self, Denial, Permit, Tokens};
+use super::judge::{self, Denial, Permit};
 use super::resolve::{Attempt, Outbound};
 use super::{Refusal, Session, Visit};
 use crate::audit::{Outcome, event};
 use crate::config::SessionSettings;
 use crate::digest::random_hex;
-use crate::policy::{Action, reason};
+use crate::policy::{Action, Purpose, reason};
 
 const ID_BYTES: usize = 16;
 
@@ -35,8 +35,8 @@ impl Visit {
             tools,
             now,
         ));
-        let (details, _) = match self.admit(&session) {
-            Ok(permit) => permit.into_parts(),
+        let details = match self.admit(&session) {
+            Ok(permit) => permit.into_details(),
             Err(denial) => return Err(self.record_denial(*denial).await),
         };
         let recorded = self
@@ -77,16 +77,16 @@ impl Visit {
         let mut open: Vec<Arc<Session>> =
             table.open_of(&session.principal, settings.idle_timeout).cloned().collect();
         open.sort_by_cached_key(|session| session.idle());
-        let decide = |tokens, count: usize| judge::decide_with(self, self.opening(), tokens, &|| count);
+        let decide = |purpose, count: usize| judge::decide_with(self, self.opening(), purpose, &|| count);
 
         // Many clients never send DELETE, so at the limit the longest-idle sessions give way.
-        let mut verdict = decide(Tokens::Take, open.len());
+        let mut verdict = decide(Purpose::Attempt, open.len());
         let mut leaving = Vec::new();
         while verdict.as_ref().is_err_and(|denial| denial.cause.reason == reason::TOO_MANY_SESSIONS)
             && let Some(idlest) = open.pop_if(|session| session.idle() >= settings.give_way_after)
         {
             leaving.push(idlest);
-            verdict = decide(Tokens::Leave, open.len());
+            verdict = decide(Purpose::Inquiry, open.len());
         }
         if verdict.is_ok() {
             leaving.iter().for_each(|session| table.end(session));

@@ -12,10 +12,10 @@ use crate::catalog::{Catalog, Discovered, Standing, Status};
 use crate::config::{Config, Managed, Problems};
 use crate::digest::sha256_of_parts;
 use crate::identity::{Directory, Issuer};
-use crate::meter::Rate;
+use crate::meter::{RateClock, Rates};
 use crate::policy::{Accepted, Policies};
 use crate::upstream::secrets::Fetched;
-use crate::upstream::{Backend, McpServer};
+use crate::upstream::{Backend, McpServer, Sink};
 
 pub struct Snapshot {
     /// The files with what the admin API has added, and the files alone.
@@ -28,7 +28,7 @@ pub struct Snapshot {
     pub digest: SmolStr,
     pub upstreams: Upstreams,
     pub(super) known: Known,
-    pub(super) rates: HashMap<SmolStr, Arc<Rate>>,
+    pub(super) rates: Rates,
     pub(super) listings: Listings,
 }
 
@@ -40,6 +40,8 @@ pub struct Upstreams {
     pub(super) secrets: Fetched,
     pub servers: BTreeMap<SmolStr, Arc<McpServer>>,
     pub(super) backends: HashMap<SmolStr, Arc<Backend>>,
+    /// By their path in the settings.
+    pub sinks: BTreeMap<String, Arc<Sink>>,
 }
 
 impl Snapshot {
@@ -75,12 +77,9 @@ impl Snapshot {
         })?;
         known.accepted = policies.accepted.clone();
 
-        // A rate that is unchanged keeps its buckets, so a reload refills none.
-        let rates = policies.rates().into_iter().map(|(id, spec)| {
-            let same = running.and_then(|running| running.rates.get(id)).filter(|rate| rate.spec() == spec);
-            (id.clone(), same.map_or_else(|| Arc::new(Rate::new(spec)), Arc::clone))
-        });
-        let (rates, listings) = (rates.collect(), Listings::new(&catalog));
+        let clock = RateClock::Since(std::time::Instant::now());
+        let rates = Rates::new(policies.rates(), running.map(|running| &running.rates), &clock);
+        let listings = Listings::new(&catalog);
         let digest = sha256_of_parts(known.digested().chain([config.digest.as_bytes()])).into();
         Ok((
             Snapshot {

@@ -32,9 +32,16 @@ async fn handle(
     let body =
         read_body(body, &visit.snapshot.config.settings.http).await.map_err(|refused| refused.plain())?;
     let id = Path::from_request_parts(&mut head, &()).await.ok().map(|Path(id)| id);
-    Ok(match visit.administer(route, Input { id, body }).await {
-        Ok(_) if route.status == StatusCode::NO_CONTENT => StatusCode::NO_CONTENT.into_response(),
-        Ok(reply) => plain_json(StatusCode::from_u16(route.status).unwrap_or_default(), &reply),
-        Err(fault) => super::response::with_wait(plain_fault(fault.status, &fault.detail), fault.retry_after),
-    })
+    Ok(
+        match visit
+            .administer(route, Input { id, query: head.uri.query().unwrap_or_default().to_owned(), body })
+            .await
+        {
+            Ok(_) if route.status == StatusCode::NO_CONTENT => StatusCode::NO_CONTENT.into_response(),
+            Ok(reply) => plain_json(StatusCode::from_u16(route.status).unwrap_or_default(), &reply),
+            Err(fault) => {
+                super::response::with_wait(plain_fault(fault.status, &fault.detail), fault.retry_after)
+            }
+        },
+    )
 }

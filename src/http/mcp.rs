@@ -192,7 +192,8 @@ fn join_session(mut visit: Visit, headers: &HeaderMap, id: Option<&Id>) -> Resul
 
 /// Over a rate, or with no audit.
 fn stops_everything(refusal: &Refusal) -> bool {
-    refusal.retry_after.is_some() || refusal.kind == RefusalKind::AuditUnavailable
+    (refusal.retry_after.is_some() && refusal.kind == RefusalKind::Unavailable)
+        || refusal.kind == RefusalKind::AuditUnavailable
 }
 
 fn needs_session(visit: &Visit) -> bool {

@@ -38,7 +38,7 @@ pub fn json(status: StatusCode, body: Bytes) -> Response {
 }
 
 /// For the routes that are not MCP's. Their replies may hold a key, so none is to be cached.
-pub fn plain_json(status: StatusCode, body: &serde_json::Value) -> Response {
+pub fn plain_json(status: StatusCode, body: &impl ToString) -> Response {
     with_header(json(status, body.to_string().into()), CACHE_CONTROL, HeaderValue::from_static("no-store"))
 }
 

@@ -13,7 +13,7 @@ use super::{
     AccessToken, Caller, Certificate, Credential, Issuer, Logins, Presented, Principal, Rejection, Secret,
     claims, dpop,
 };
-use crate::config::{CertificateId, Config, KeyDigest};
+use crate::config::{CertificateId, Config, Holder, KeyDigest, PrincipalType};
 
 const MAX_REMEMBERED_TOKENS: usize = 20_000;
 
@@ -53,6 +53,15 @@ impl Directory {
         &self.principals
     }
 
+    /// Someone whom only an issuer knows has the grants of their token alone, which are none here.
+    pub fn principal(&self, id: &str) -> Option<Arc<Principal>> {
+        let roster = &self.config.roster;
+        let is_issuers = id.split_once('/').is_some_and(|(issuer, _)| self.issuers.contains_key(issuer));
+        let nobody = Holder::default();
+        let (kind, holder) = roster.holder(id).or(is_issuers.then_some((PrincipalType::Agent, &nobody)))?;
+        Some(Arc::new(Principal::new(kind, &id.into(), holder, roster)))
+    }
+
     /// A header, if there is one, has the last word over a client certificate. Only digests are
     /// compared, so the time that this takes says nothing about a key.
     pub async fn identify(&self, presented: &Presented<'_>, logins: &Logins) -> Result<Caller, Rejection> {
@@ -64,7 +73,7 @@ impl Directory {
                 );
             }
             Some(Secret::ApiKey(key)) => {
-                return self.caller(Credential::ApiKey(KeyDigest::of(key.as_bytes())), presented);
+                return self.identify_key(key, presented.source);
             }
             Some(Secret::Bearer(secret)) => (secret, None),
             Some(Secret::Dpop(token, proof)) => {
@@ -99,6 +108,11 @@ impl Directory {
             }
             _ => Err(Rejection::Invalid("a token needs a DPoP proof exactly if it is bound to a key")),
         }
+    }
+
+    pub fn identify_key(&self, key: &str, source: std::net::IpAddr) -> Result<Caller, Rejection> {
+        let credential = Credential::ApiKey(KeyDigest::of(key.as_bytes()));
+        Ok(Caller { principal: self.holder_of(&credential)?, credential, source })
     }
 
     /// The same caller as this directory knows them, if their credential still holds.

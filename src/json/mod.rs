@@ -43,6 +43,11 @@ macro_rules! object {
 }
 
 impl Json {
+    /// Numbers keep their spelling on the way.
+    pub fn of(value: &impl serde::Serialize) -> Json {
+        Json::parse(&serde_json::to_vec(value).unwrap_or_default()).unwrap_or_default()
+    }
+
     pub fn get(&self, key: &str) -> Option<&Json> {
         self.as_object()?.get(key)
     }
@@ -124,6 +129,21 @@ impl Json {
         let mut out = Vec::with_capacity(128);
         self.write(&mut out);
         out
+    }
+
+    /// The same for all ways to write one value: keys are sorted, and each number has one spelling.
+    pub fn canonical(&self) -> Json {
+        match self {
+            Json::Number(number) => Json::Number(Number(number.canonical().into())),
+            Json::Array(items) => items.iter().map(Json::canonical).collect(),
+            Json::Object(object) => {
+                let mut members =
+                    Vec::from_iter(object.iter().map(|(key, value)| (key.clone(), value.canonical())));
+                members.sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
+                Json::Object(Object(members))
+            }
+            plain => plain.clone(),
+        }
     }
 
     /// An object's members without their braces, so that more can be added.

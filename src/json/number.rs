@@ -16,19 +16,41 @@ impl Number {
 
     /// The number times ten to the power `places`, if that is exactly a 64-bit integer.
     pub fn scaled(&self, places: u32) -> Option<i64> {
+        let (digits, exponent) = self.scientific()?;
+        let factor = 10_i128.checked_pow(u32::try_from(exponent + i64::from(places)).ok()?)?;
+        i64::try_from(digits.parse::<i128>().ok()?.checked_mul(factor)?).ok()
+    }
+
+    /// One spelling for each value: `7` for `7.0` and `7e0`.
+    pub fn canonical(&self) -> String {
+        match self.scientific() {
+            Some((digits, zeros @ 0..=40)) => digits + &"0".repeat(zeros.unsigned_abs() as usize),
+            Some((digits, exponent)) => format!("{digits}e{exponent}"),
+            None => self.0.to_string(),
+        }
+    }
+
+    /// The signed digits without zeros at either end, and their power of ten.
+    fn scientific(&self) -> Option<(String, i64)> {
         let (mantissa, exponent) = self.0.split_once(['e', 'E']).unwrap_or((&self.0, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
         let digits = [whole.trim_start_matches('-'), fraction].concat();
         let significant = digits.trim_end_matches('0');
         if significant.is_empty() {
-            return Some(0);
+            return Some(("0".into(), 0));
         }
         let trailing_zeros = i64::try_from(digits.len() - significant.len()).ok()?;
-        let shift = i64::from(exponent.parse::<i32>().ok()?) + i64::from(places) + trailing_zeros
-            - i64::try_from(fraction.len()).ok()?;
-        let factor = 10_i128.checked_pow(u32::try_from(shift).ok()?)?;
-        let magnitude = significant.parse::<i128>().ok()?.checked_mul(factor)?;
-        i64::try_from(if whole.starts_with('-') { -magnitude } else { magnitude }).ok()
+        let exponent =
+            i64::from(exponent.parse::<i32>().ok()?) + trailing_zeros - i64::try_from(fraction.len()).ok()?;
+        let sign = if whole.starts_with('-') { "-" } else { "" };
+        Some(([sign, significant.trim_start_matches('0')].concat(), exponent))
+    }
+
+    /// `units` ten-thousandths, without needless zeros.
+    pub fn from_ten_thousandths(units: i64) -> Number {
+        let (sign, size) = (if units < 0 { "-" } else { "" }, units.unsigned_abs());
+        let text = format!("{sign}{}.{:04}", size / 10_000, size % 10_000);
+        Number(text.trim_end_matches('0').trim_end_matches('.').into())
     }
 
     /// The nearest number that `serde_json` can hold.
@@ -50,6 +72,7 @@ mod tests {
     fn spellings_of_one_integer_agree() {
         for text in ["700", "700.0", "7e2", "7.00E+2", "70000e-2", "0.007e5"] {
             assert_eq!(scaled(text, 0), Some(700), "{text}");
+            assert_eq!(Number(text.into()).canonical(), "700");
         }
         assert_eq!(scaled("-0.0e99999999999", 0), Some(0));
         assert_eq!(scaled("-9223372036854775808", 0), Some(i64::MIN));

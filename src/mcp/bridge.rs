@@ -52,6 +52,17 @@ pub fn input_required(result: &Bytes) -> Result<Option<InputRequired>, &'static 
     Ok(Some(InputRequired { requests, state, rest }))
 }
 
+/// Whether a result is final, and reports no failure.
+pub fn is_success(result: &Bytes) -> bool {
+    let says = |members: &Members, key, is_good: fn(Json) -> bool| {
+        members.all(key).all(|value| Json::parse(value).is_ok_and(is_good))
+    };
+    Members::parse(result).is_some_and(|members| {
+        says(&members, "isError", |flag| matches!(flag, Json::Bool(false) | Json::Null))
+            && says(&members, "resultType", |kind| kind.as_str() == Some("complete"))
+    })
+}
+
 pub fn for_client(answer: Answer, method: &str, client: Revision) -> Answer {
     match answer {
         Answer::Result(result) if client.is_modern() => Answer::Result(modern_result(result, method)),

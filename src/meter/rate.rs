@@ -1,37 +1,40 @@
-//! Token buckets for `@rate` policies. A bucket only reports that it is empty; the policy decides.
+//! Token buckets for `@rate` policies.
 
 use std::num::NonZeroU32;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use governor::clock::Clock;
-use governor::{DefaultKeyedRateLimiter, Quota};
+use foldhash::HashMap;
+use governor::clock::{Clock, FakeRelativeClock};
+use governor::middleware::NoOpMiddleware;
+use governor::nanos::Nanos;
+use governor::state::keyed::DefaultKeyedStateStore;
+use governor::{Quota, RateLimiter};
 use smol_str::SmolStr;
+
+use super::{Coordinates, Per};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RateSpec {
     quota: Quota,
-    per: Per,
+    pub per: Per,
 }
 
-/// What tells one bucket from another. With nothing set, all attempts share a bucket.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Per {
-    principal: bool,
-    tool: bool,
-    server: bool,
-    endpoint: bool,
+/// The buckets of every `@rate` policy, by its id.
+pub struct Rates(HashMap<SmolStr, Arc<Rate>>);
+
+#[derive(Clone)]
+pub enum RateClock {
+    Since(Instant),
+    /// For policy tests and replays.
+    Manual(FakeRelativeClock),
 }
 
-pub struct Attempt<'a> {
-    pub principal: &'a SmolStr,
-    pub tool: Option<&'a SmolStr>,
-    pub server: Option<&'a SmolStr>,
-    pub endpoint: &'a SmolStr,
-}
+type Key = [Option<SmolStr>; 4];
 
-pub struct Rate {
+struct Rate {
     spec: RateSpec,
-    buckets: DefaultKeyedRateLimiter<[Option<SmolStr>; 4]>,
+    buckets: RateLimiter<Key, DefaultKeyedStateStore<Key>, RateClock, NoOpMiddleware<Nanos>>,
 }
 
 impl RateSpec {
@@ -51,51 +54,53 @@ impl RateSpec {
         let fits = self.quota.replenish_interval().checked_mul(burst.get())? <= CENTURY;
         fits.then(|| RateSpec { quota: self.quota.allow_burst(burst), ..self })
     }
-}
 
-impl Per {
-    pub const WORDS: [&str; 5] = ["principal", "tool", "server", "endpoint", "all"];
+    /// The time in which one token comes back.
+    pub fn interval(&self) -> Duration {
+        self.quota.replenish_interval()
+    }
 
-    /// Reads `principal, tool`. The error is the word that was not understood.
-    pub fn parse(list: &str) -> Result<Per, &str> {
-        let mut per = Per::default();
-        for word in list.split(',').map(str::trim) {
-            match word {
-                "principal" => per.principal = true,
-                "tool" => per.tool = true,
-                "server" => per.server = true,
-                "endpoint" => per.endpoint = true,
-                "all" => {}
-                _ => return Err(word),
-            }
-        }
-        Ok(per)
+    pub fn burst(&self) -> u32 {
+        self.quota.burst_size().get()
     }
 }
 
-impl Rate {
-    pub fn new(spec: RateSpec) -> Rate {
-        Rate { spec, buckets: DefaultKeyedRateLimiter::keyed(spec.quota) }
+impl Rates {
+    /// A rate that is the same as `before` keeps its buckets, so a reload refills none.
+    pub fn new<'a>(
+        specs: impl Iterator<Item = (&'a SmolStr, RateSpec)>,
+        before: Option<&Rates>,
+        clock: &RateClock,
+    ) -> Rates {
+        let rates = specs.map(|(id, spec)| {
+            let same = before.and_then(|before| before.0.get(id)).filter(|rate| rate.spec == spec);
+            let new =
+                || Rate { spec, buckets: RateLimiter::new(spec.quota, Default::default(), clock.clone()) };
+            (id.clone(), same.map_or_else(|| Arc::new(new()), Arc::clone))
+        });
+        Rates(rates.collect())
     }
 
-    pub fn spec(&self) -> RateSpec {
-        self.spec
-    }
-
-    /// Takes a token, or says how long until there is one.
-    pub fn take(&self, attempt: &Attempt<'_>) -> Result<(), Duration> {
-        let per = self.spec.per;
-        let key = [
-            per.principal.then(|| attempt.principal.clone()),
-            attempt.tool.filter(|_| per.tool).cloned(),
-            attempt.server.filter(|_| per.server).cloned(),
-            per.endpoint.then(|| attempt.endpoint.clone()),
-        ];
-        self.buckets.check_key(&key).map_err(|empty| empty.wait_time_from(self.buckets.clock().now()))
+    /// Takes a token. If there is none, it says how long until there is.
+    pub fn take(&self, id: &str, call: &Coordinates<'_>) -> Option<Duration> {
+        let Rate { spec, buckets } = &**self.0.get(id)?;
+        let empty = buckets.check_key(&spec.per.key(call).map(Option::<&SmolStr>::cloned)).err()?;
+        Some(empty.wait_time_from(buckets.clock().now()))
     }
 
     /// Forgets the buckets that are full again.
     pub fn tidy(&self) {
-        self.buckets.retain_recent();
+        self.0.values().for_each(|rate| rate.buckets.retain_recent());
+    }
+}
+
+impl Clock for RateClock {
+    type Instant = Nanos;
+
+    fn now(&self) -> Nanos {
+        match self {
+            RateClock::Since(start) => start.elapsed().into(),
+            RateClock::Manual(clock) => clock.now(),
+        }
     }
 }

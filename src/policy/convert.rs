@@ -12,7 +12,9 @@ use smol_str::SmolStr;
 use super::names::name;
 use super::reads::Reads;
 use crate::catalog::{Fields, Shape};
-use crate::json::{Json, same_but_for_case};
+use crate::json::{Json, Number, same_but_for_case};
+
+pub const DECIMAL_FAULT: &str = "must have at most 4 decimal places, and lie within ±922337203685477";
 
 pub static DECIMAL: LazyLock<Name> = LazyLock::new(|| name("decimal"));
 pub static DATETIME: LazyLock<Name> = LazyLock::new(|| name("datetime"));
@@ -90,12 +92,7 @@ fn value(json: &Json, shape: &Shape, reads: &[&Reads]) -> Result<Value, Unfit> {
             json.as_i64().map(Value::from).ok_or(unfit("must be a whole number that fits in 64 bits"))
         }
         (Shape::Decimal, Json::Number(number)) => {
-            let written = number.scaled(4).map(|units| {
-                let (sign, size) = (if units < 0 { "-" } else { "" }, units.unsigned_abs());
-                format!("{sign}{}.{:04}", size / 10_000, size % 10_000)
-            });
-            let fault = "must have at most 4 decimal places, and lie within ±922337203685477";
-            written.and_then(|written| extension(&DECIMAL, written)).ok_or(unfit(fault))
+            number.scaled(4).and_then(decimal).ok_or(unfit(DECIMAL_FAULT))
         }
         (Shape::Set(shape), Json::Array(items)) => {
             let items: Result<Vec<Value>, Unfit> =
@@ -105,6 +102,12 @@ fn value(json: &Json, shape: &Shape, reads: &[&Reads]) -> Result<Value, Unfit> {
         (Shape::Record(fields), _) => record(json, fields, reads),
         _ => Err(unfit("does not have the type that its schema gives")),
     }
+}
+
+pub fn decimal(ten_thousandths: i64) -> Option<Value> {
+    let number = Number::from_ten_thousandths(ten_thousandths);
+    let text = number.as_str();
+    extension(&DECIMAL, if text.contains('.') { text.to_owned() } else { format!("{text}.0") })
 }
 
 /// Calls one of Cedar's constructors, such as `decimal("1.5")`.

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::names::{self, ACTION, APP_ROLES, ENDPOINT, GATEWAY, GROUP, SERVER, TOOL};
-use super::server_action::{AREA, NO_FIELDS, ServerAction};
+use super::server_action::{AREA, NO_FIELDS, REQUEST, ServerAction};
 use crate::catalog::{Catalog, Fields, Source, Tool};
 use crate::config::{Config, Privileges};
 use crate::identity::{Directory, Principal};
@@ -26,6 +26,8 @@ pub enum Action<'a> {
     /// Reading through the admin API, and changing through it.
     Inspect,
     Administer,
+    /// Deciding a call that waits for approval.
+    Approve,
     Server(ServerAction, &'a str),
 }
 
@@ -46,6 +48,11 @@ pub struct Target {
     pub buckets: Vec<usize>,
     /// The rules that no longer validate against this tool.
     pub unvalidated: Vec<usize>,
+    /// The budgets whose `@counts` names it.
+    pub counted_by: Vec<SmolStr>,
+    /// Its name in a meter's key: the action's id, and the server or connector.
+    pub id: SmolStr,
+    pub destination: Option<SmolStr>,
 }
 
 pub struct Targets {
@@ -54,6 +61,7 @@ pub struct Targets {
     unknown_tool: usize,
     inspect: usize,
     administer: usize,
+    approve: usize,
     sessions: HashMap<SmolStr, usize>,
     /// Where each server's actions begin, in the order of `ServerAction::ALL`.
     servers: HashMap<SmolStr, usize>,
@@ -61,6 +69,8 @@ pub struct Targets {
 
 /// A principal as the index finds it.
 pub struct Subject {
+    /// The same for one id in every process: its share of the budgets goes by this.
+    pub number: u32,
     pub uid: Arc<EntityUID>,
     /// The index's numbers for the principal and its groups.
     pub anchors: Vec<usize>,
@@ -70,8 +80,12 @@ pub struct Subject {
 
 impl Target {
     fn new(action: impl Into<SmolStr>, groups: &[&str], resource: EntityUID) -> Target {
+        let id = action.into();
         Target {
-            action: Arc::new(ACTION.uid(action)),
+            action: Arc::new(ACTION.uid(id.clone())),
+            id,
+            destination: None,
+            counted_by: Vec::new(),
             resource: Arc::new(resource),
             groups: groups.iter().map(|group| ACTION.uid(*group)).collect(),
             server: None,
@@ -93,6 +107,16 @@ impl Target {
         std::iter::once(&*self.resource).chain(&self.server)
     }
 
+    /// Only these are charged to budgets.
+    pub fn is_call(&self) -> bool {
+        !self.groups.is_empty()
+    }
+
+    /// Whether the caller can try it again once it is approved. A server's question cannot wait.
+    pub fn can_wait(&self) -> bool {
+        self.tool.is_some() || (self.is_call() && !self.other_fields.is_empty())
+    }
+
     pub fn fields(&self) -> &Fields {
         self.tool.as_ref().map_or(self.other_fields, |tool| &tool.fields)
     }
@@ -107,6 +131,7 @@ impl Targets {
         let tools = catalog.tools.iter().map(|tool| Target {
             server: tool.source.server().map(|key| SERVER.uid(key.clone())),
             tool: Some(Arc::clone(tool)),
+            destination: tool.source.destination().cloned(),
             ..Target::new(tool.id.clone(), &[tool.source.kind(), names::CALL], TOOL.uid(tool.id.clone()))
         });
         let mut all: Vec<Target> = tools.collect();
@@ -115,8 +140,9 @@ impl Targets {
             all.len() - 1
         };
         let unknown_tool = add(Target::new(names::UNKNOWN_TOOL, &[names::CALL], TOOL.uid("")));
-        let [inspect, administer] = [names::INSPECT, names::ADMINISTER].map(|name| {
-            add(Target { other_fields: &AREA, ..Target::new(name, &[], GATEWAY.uid("gatewright")) })
+        let of_gateway = [(names::INSPECT, &AREA), (names::ADMINISTER, &AREA), (names::APPROVE, &REQUEST)];
+        let [inspect, administer, approve] = of_gateway.map(|(name, other_fields)| {
+            add(Target { other_fields, ..Target::new(name, &[], GATEWAY.uid("gatewright")) })
         });
         let endpoints = catalog.endpoints.keys().chain([&catalog.aggregate.key]);
         let sessions = endpoints
@@ -128,10 +154,11 @@ impl Targets {
             servers.insert(key.clone(), all.len());
             all.extend(ServerAction::ALL.map(|action| Target {
                 other_fields: action.fields(),
+                destination: Some(key.clone()),
                 ..Target::new(action.name(), &["upstream", names::CALL], SERVER.uid(key.clone()))
             }));
         }
-        Targets { sessions, servers, all, unknown_tool, inspect, administer }
+        Targets { sessions, servers, all, unknown_tool, inspect, administer, approve }
     }
 
     pub fn get(&self, action: Action<'_>) -> Option<&Target> {
@@ -141,6 +168,7 @@ impl Targets {
             Action::OpenSession { endpoint } => *self.sessions.get(endpoint)?,
             Action::Inspect => self.inspect,
             Action::Administer => self.administer,
+            Action::Approve => self.approve,
             Action::Server(action, key) => {
                 self.servers.get(key)? + ServerAction::ALL.iter().position(|one| *one == action)?
             }

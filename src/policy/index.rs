@@ -59,6 +59,10 @@ impl Index {
         let uid = names::principal_uid(principal);
         let groups: Vec<EntityUID> = principal.groups.iter().map(|group| GROUP.uid(group.clone())).collect();
         Subject {
+            number: crate::digest::sha256(principal.id().as_bytes())
+                .first_chunk()
+                .copied()
+                .map_or(0, u32::from_be_bytes),
             anchors: self.anchors(groups.iter().chain([&uid])).into_iter().flatten().collect(),
             uid: Arc::new(uid),
             entities: super::entities::of_principal(principal),

@@ -1,6 +1,8 @@
 //! Cedar's schema and entities, and the decision. Nothing here does I/O or reads a clock.
 
 mod annotations;
+mod budgets;
+mod cause;
 mod context;
 mod convert;
 mod decide;
@@ -9,23 +11,30 @@ mod index;
 mod names;
 mod reads;
 mod rule;
+mod ruling;
 mod schema;
 mod server_action;
+mod shadow;
+mod usage;
 mod validate;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use smol_str::SmolStr;
 
+pub use cause::{Cause, reason};
 pub use context::{Facts, Given};
-pub use decide::{Allowed, Cause, Slice};
+pub use decide::{Allowed, Slice};
 pub use entities::Action;
+pub use ruling::{Purpose, Question, Ruling};
 pub use server_action::ServerAction;
+pub use shadow::{Shadowed, Would};
+pub use usage::Usage;
 pub use validate::Accepted;
 
+use self::budgets::{Budget, Budgets};
 use self::entities::{Subject, Targets};
 use self::index::Index;
 use self::rule::Rule;
@@ -39,24 +48,6 @@ pub const STANDARD_FILE: &str = "policies/standard.cedar";
 
 const MAX_REMEMBERED_SUBJECTS: usize = 20_000;
 
-/// The reasons that the gateway itself gives, or that choose how a refusal is written.
-pub mod reason {
-    pub const RATE_LIMITED: &str = "rate_limited";
-    pub const UNKNOWN_TOOL: &str = "unknown_tool";
-    pub const MISSING_CAPABILITY: &str = "missing_capability";
-    pub const NO_BINDING: &str = "no_binding";
-    pub const TOO_LARGE: &str = "arguments_too_large";
-    pub const INVALID_ARGUMENTS: &str = "invalid_arguments";
-    pub const TOO_MANY_SESSIONS: &str = "too_many_sessions";
-    pub const MALFORMED_REQUEST: &str = "malformed_request";
-    pub const HEADER_MISMATCH: &str = "header_mismatch";
-    pub const INVALID_STATE: &str = "invalid_request_state";
-    pub const NO_PERMIT: &str = "no_permit";
-    pub const FORBIDDEN: &str = "forbidden";
-    pub const POLICY_ERROR: &str = "policy_error";
-    pub const POLICY_UNVALIDATED: &str = "policy_unvalidated";
-}
-
 /// The fingerprints of a principal and of the user whom it acts for.
 type SubjectKey = (SmolStr, Option<SmolStr>);
 
@@ -67,13 +58,15 @@ pub struct Policies {
     subjects: RwLock<HashMap<SubjectKey, Arc<Subject>>>,
     targets: Targets,
     index: Index,
+    budgets: Budgets,
     /// To be given to the next build.
     pub accepted: Accepted,
 }
 
 /// The schema in Cedar's own syntax. Policies that do not parse are passed over.
 pub fn schema_of(config: &Config, catalog: &Catalog) -> String {
-    schema::write(catalog, &rule::parse_all(&config.policies, &mut Problems::default()))
+    let rules = rule::parse_all(&config.policies, &mut Problems::default());
+    schema::write(catalog, &rules, &budgets::collect(&rules, &mut Targets::new(config, catalog)))
 }
 
 impl Policies {
@@ -88,7 +81,9 @@ impl Policies {
         let mut rules = rule::parse_all(&config.policies, problems);
         (problems.count(Severity::Error) == 0).then_some(())?;
         let mut targets = Targets::new(config, catalog);
-        let accepted = validate::validate(&rules, &mut targets, config, catalog, accepted, problems)?;
+        let budgets = budgets::collect(&rules, &mut targets);
+        let accepted =
+            validate::validate(&rules, &budgets, &mut targets, config, catalog, accepted, problems)?;
         let index = Index::new(&rules);
         let all = entities::build(config, catalog, directory, &targets);
         for target in &mut targets.all {
@@ -100,7 +95,7 @@ impl Policies {
             let named = rule.policy.non_scope_constraints().into_iter().flat_map(rule::entities_in);
             rule.named = named.flat_map(|uid| entities::reachable(uid, &all)).collect();
         }
-        Some(Policies { rules, subjects: RwLock::default(), targets, index, accepted })
+        Some(Policies { rules, subjects: RwLock::default(), targets, index, budgets, accepted })
     }
 
     fn subject(&self, principal: &Principal) -> Arc<Subject> {
@@ -121,8 +116,16 @@ impl Policies {
         self.rules.len()
     }
 
-    /// The `@rate` policies by id.
-    pub fn rates(&self) -> BTreeMap<&SmolStr, RateSpec> {
-        self.rules.iter().filter_map(|rule| Some((&rule.id, rule.annotations.rate?))).collect()
+    /// The `@rate` policies, with their ids.
+    pub fn rates(&self) -> impl Iterator<Item = (&SmolStr, RateSpec)> {
+        self.rules.iter().filter_map(|rule| Some((&rule.id, rule.annotations.rate?)))
+    }
+
+    pub fn budgets(&self) -> impl Iterator<Item = &Budget> {
+        self.budgets.values()
+    }
+
+    fn budget(&self, id: &str) -> Option<&Budget> {
+        self.budgets.get(id)
     }
 }

@@ -13,6 +13,7 @@ pub const UNKNOWN_TOOL: &str = "unknown_tool";
 pub const OPEN_SESSION: &str = "open_session";
 pub const INSPECT: &str = "inspect";
 pub const ADMINISTER: &str = "administer";
+pub const APPROVE: &str = "approve";
 
 /// The groups in `call`, one for each kind of tool.
 pub const TOOL_KINDS: [&str; 4] = ["query", "automation", "upstream", "builtin"];
@@ -54,7 +55,8 @@ impl Type {
 
 /// Those that exist whatever the tools are.
 pub fn fixed_actions<'a>() -> impl Iterator<Item = &'a str> {
-    let others = [CALL, UNKNOWN_TOOL, OPEN_SESSION, INSPECT, ADMINISTER].into_iter().chain(TOOL_KINDS);
+    let others =
+        [CALL, UNKNOWN_TOOL, OPEN_SESSION, INSPECT, ADMINISTER, APPROVE].into_iter().chain(TOOL_KINDS);
     others.chain(super::ServerAction::ALL.map(super::ServerAction::name))
 }
 

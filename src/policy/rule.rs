@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use miette::Diagnostic;
 use smol_str::{SmolStr, format_smolstr};
 
-use super::annotations::Annotations;
+use super::annotations::{Annotations, Written};
 use super::entities::Target;
 use super::reads::Reads;
 use super::{STANDARD_FILE, context, names};
@@ -29,6 +29,8 @@ pub struct Rule {
     /// The entities that its condition names, and whether it mentions the action.
     pub named: Vec<Arc<Entity>>,
     pub mentions_action: bool,
+    /// It has or reads a budget, or asks for approval.
+    pub is_metered: bool,
     pub principal: Scope,
     pub resource: Scope,
     pub file: Arc<SourceFile>,
@@ -105,6 +107,7 @@ impl Rule {
             resource: Scope::new(policy.resource_constraint().as_inner()),
             named: Vec::new(),
             mentions_action: mentions(&policy, Var::Action),
+            is_metered: annotations.budget.is_some() || annotations.approval || reads.of("spent").is_some(),
             file: Arc::clone(file),
             policy,
             annotations,
@@ -115,6 +118,16 @@ impl Rule {
 
     pub fn is_permit(&self) -> bool {
         self.policy.effect() == Effect::Permit
+    }
+
+    /// The ids that it reads in `over_rate` or `spent`.
+    pub fn meters_read(&self, attribute: &str) -> impl Iterator<Item = &SmolStr> + use<'_> {
+        self.reads.inner.get(attribute).into_iter().flat_map(|reads| reads.inner.keys())
+    }
+
+    /// An error that points at one of its annotations.
+    pub fn error_at(&self, annotation: &str, message: impl Into<String>) -> Problem {
+        Written { policy: &self.policy, file: &self.file }.error(annotation, message)
     }
 
     pub fn is_standard(&self) -> bool {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::budgets::Budgets;
 use super::rule::Rule;
-use super::server_action::AREA;
+use super::server_action::{AREA, REQUEST};
 use super::{ServerAction, names};
 use crate::catalog::{Catalog, Fields, Shape};
 
@@ -43,18 +44,27 @@ entity Tool in [Server] {
 };
 "#;
 
-const COMMON_CONTEXT: &str = "args_bytes: Long, endpoint: String, time: datetime, source: ipaddr, auth: String, over_rate: OverRate, open_sessions: Long";
+const COMMON_CONTEXT: &str = "args_bytes: Long, endpoint: String, time: datetime, source: ipaddr, auth: String, over_rate: OverRate, open_sessions: Long, spent: Spent, approved: Bool";
 
-pub fn write(catalog: &Catalog, rules: &[Rule]) -> String {
+pub fn write(catalog: &Catalog, rules: &[Rule], budgets: &Budgets) -> String {
     let rates = rules.iter().filter(|rule| rule.annotations.rate.is_some());
     let rates: Vec<String> = rates.map(|rule| format!("{}: Bool", quoted(&rule.id))).collect();
     let kinds = names::TOOL_KINDS.map(quoted).join(", ");
-    let mut schema = format!("{ENTITIES}\ntype OverRate = {{{}}};\n\n", rates.join(", "));
+    let budgets = rules.iter().filter_map(|rule| budgets.get(&rule.id));
+    let spent = Vec::from_iter(budgets.map(|budget| {
+        format!("{}: {}", quoted(&budget.id), if budget.is_decimal { "decimal" } else { "Long" })
+    }));
+    let mut schema = format!(
+        "{ENTITIES}\ntype OverRate = {{{}}};\ntype Spent = {{{}}};\n\n",
+        rates.join(", "),
+        spent.join(", ")
+    );
     schema += &format!("action {call};\naction {kinds} in [{call}];\n", call = quoted(names::CALL));
     let none = Fields::new();
     schema += &action(names::OPEN_SESSION, None, "Endpoint", &none);
     schema += &action(names::INSPECT, None, "Gateway", &AREA);
     schema += &action(names::ADMINISTER, None, "Gateway", &AREA);
+    schema += &action(names::APPROVE, None, "Gateway", &REQUEST);
     schema += &action(names::UNKNOWN_TOOL, Some(names::CALL), "Tool", &none);
     for server_action in ServerAction::ALL {
         schema += &action(server_action.name(), Some("upstream"), "Server", server_action.fields());

@@ -55,6 +55,14 @@ impl ServerAction {
 /// The part of the admin API that a request is for.
 pub(super) static AREA: LazyLock<Fields> = LazyLock::new(|| one_string("area"));
 
+/// The waiting call that an approver is about to decide.
+pub(super) static REQUEST: LazyLock<Fields> = LazyLock::new(|| {
+    let mut fields =
+        Fields::from_iter(["caller", "on_behalf_of", "tool", "server"].into_iter().flat_map(one_string));
+    fields.insert("policies".into(), Field { shape: Shape::Set(Shape::String.into()), required: true });
+    fields
+});
+
 pub(super) static NO_FIELDS: Fields = Fields::new();
 
 fn one_string(name: &str) -> Fields {

@@ -21,6 +21,8 @@ pub enum Table {
     SessionTools = b't',
     Definitions = b'd',
     Pins = b'p',
+    Charges = b'c',
+    Approvals = b'w',
 }
 
 pub type Entry = (Vec<u8>, Vec<u8>);
@@ -39,6 +41,12 @@ pub enum StoreError {
     InUse,
     #[error("the store has format {0}, and this release reads format {FORMAT_VERSION}; use a newer release")]
     UnknownFormat(String),
+    #[error(
+        "the store's keys are sealed under another master key; set GATEWRIGHT_MASTER_KEY to it, or put back .gatewright/master.key"
+    )]
+    WrongMasterKey,
+    #[error("{0} must hold 32 bytes in base64, as `openssl rand -base64 32` prints them")]
+    BadMasterKey(&'static str),
     #[error("the store failed: {0}")]
     Failed(String),
 }
@@ -79,14 +87,18 @@ impl StoreError {
     }
 }
 
+pub async fn get(store: &dyn ReadStore, table: Table, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+    let first = store.scan(table, key.as_bytes(), 1).await?.pop();
+    Ok(first.filter(|(found, _)| found == key.as_bytes()).map(|(_, value)| value))
+}
+
 pub async fn get_json<T: DeserializeOwned>(
     store: &dyn ReadStore,
     table: Table,
     key: &str,
 ) -> Result<Option<T>, StoreError> {
-    let entry =
-        store.scan(table, key.as_bytes(), 1).await?.pop().filter(|(found, _)| found == key.as_bytes());
-    entry.map(|(_, value)| serde_json::from_slice(&value).map_err(StoreError::failed)).transpose()
+    let value = get(store, table, key).await?;
+    value.map(|value| serde_json::from_slice(&value).map_err(StoreError::failed)).transpose()
 }
 
 /// A whole table whose keys are text.

@@ -11,6 +11,7 @@ mod oauth;
 mod query;
 mod secret_values;
 pub mod secrets;
+mod sink;
 mod webhook;
 
 pub use backend::{Backend, BackendReply, BackendRequest};
@@ -24,6 +25,7 @@ pub use mcp::{
 };
 pub use oauth::{Behalf, Subject};
 pub use query::Query;
+pub use sink::Sink;
 pub use webhook::Webhook;
 
 /// Why an upstream gave no answer. The text is for operators, and holds no secret and no argument.
@@ -70,6 +72,11 @@ impl Failure {
     /// For a failure to open a link: the call itself has not left.
     fn before_sending(self) -> Failure {
         if self.may_have_run() { Failure::Unreachable(self.to_string()) } else { self }
+    }
+
+    /// For a later round of a call, whose first has reached the server.
+    pub fn after_sending(self) -> Failure {
+        if self.may_have_run() { self } else { Failure::Broken(self.to_string()) }
     }
 
     pub fn may_have_run(&self) -> bool {

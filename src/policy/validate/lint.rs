@@ -1,7 +1,5 @@
 //! Policies that are valid Cedar, and probably not what their author meant.
 
-use std::collections::BTreeSet;
-
 use cedar_policy_core::ast::Var;
 use smol_str::SmolStr;
 
@@ -11,7 +9,7 @@ use crate::policy::names::{AGENT, ENDPOINT, GROUP, USER};
 use crate::policy::rule::Rule;
 
 pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
-    if !rules.iter().any(Rule::is_permit) {
+    if !rules.iter().any(|rule| rule.is_permit() && !rule.annotations.shadow) {
         let problem = Problem::new(
             &SourceFile::new(STANDARD_FILE, ""),
             0..0,
@@ -20,19 +18,7 @@ pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
         problems
             .push(problem.help("`gatewright init` writes the standard policies").severity(Severity::Warning));
     }
-    let rates: BTreeSet<&str> =
-        rules.iter().filter(|rule| rule.annotations.rate.is_some()).map(|rule| &*rule.id).collect();
-    let rates_read: BTreeSet<&SmolStr> = rules.iter().flat_map(rates_read_by).collect();
     for rule in rules {
-        if rule.annotations.rate.is_some() && !rates_read.contains(&rule.id) {
-            let problem = rule.error(format!("no policy reads the rate `{}`, so it limits nothing", rule.id));
-            problems.push(problem.help(format!("add `when {{ context.over_rate[\"{}\"] }}`", rule.id)));
-        }
-        for id in rates_read_by(rule).filter(|id| !rates.contains(id.as_str())) {
-            problems.push(
-                rule.error(format!("there is no `@rate` policy `{id}`")).suggest(id, rates.iter().copied()),
-            );
-        }
         if let Some(group) = rule.equals_a_group() {
             let problem =
                 rule.error(format!("`== {group}` matches none of its members, so the policy never applies"));
@@ -50,10 +36,6 @@ pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
             warn_of_unknown_names(rule, config, problems);
         }
     }
-}
-
-fn rates_read_by(rule: &Rule) -> impl Iterator<Item = &SmolStr> {
-    rule.reads.inner.get("over_rate").into_iter().flat_map(|reads| reads.inner.keys())
 }
 
 /// These only warn, since removing someone from the roster must never be blocked by a policy.

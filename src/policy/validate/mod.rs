@@ -5,6 +5,7 @@
 //! dropped, so it is marked on those tools, and a `forbid` closes them.
 
 mod lint;
+mod meters;
 mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use self::types::TypeChecker;
+use super::budgets::Budgets;
 use super::entities::{Target, Targets};
 use super::names::{self, ACTION, SERVER, TOOL};
 use super::rule::Rule;
@@ -32,6 +34,9 @@ struct Validation<'a> {
     config: &'a Config,
     catalog: &'a Catalog,
     targets: &'a [Target],
+    budgets: &'a Budgets,
+    /// What `@counts` can name.
+    countable: std::cell::OnceCell<BTreeSet<SmolStr>>,
     /// The targets that are, or are in, each entity.
     by_anchor: HashMap<&'a EntityUID, Vec<usize>>,
     previous: &'a Accepted,
@@ -41,6 +46,7 @@ struct Validation<'a> {
 /// `None` when `problems` has an error.
 pub fn validate(
     rules: &[Rule],
+    budgets: &Budgets,
     targets: &mut Targets,
     config: &Config,
     catalog: &Catalog,
@@ -48,6 +54,7 @@ pub fn validate(
     problems: &mut Problems,
 ) -> Option<Accepted> {
     lint::check(rules, config, problems);
+    meters::check_reads(rules, problems);
     let mut by_anchor: HashMap<&EntityUID, Vec<usize>> = HashMap::default();
     for (index, target) in targets.all.iter().enumerate() {
         target
@@ -55,12 +62,21 @@ pub fn validate(
             .chain(target.resource_anchors())
             .for_each(|uid| by_anchor.entry(uid).or_default().push(index));
     }
-    let mut validation = Validation { config, catalog, targets: &targets.all, by_anchor, previous, problems };
+    let mut validation = Validation {
+        config,
+        catalog,
+        targets: &targets.all,
+        budgets,
+        countable: Default::default(),
+        by_anchor,
+        previous,
+        problems,
+    };
 
     rules.iter().for_each(|rule| validation.check_names(rule));
     // A misspelt name also empties its policy's scope, which would be reported as a second fault.
     (validation.problems.count(Severity::Error) == 0).then_some(())?;
-    let checker = TypeChecker::new(&schema::write(catalog, rules)).map_err(|fault| {
+    let checker = TypeChecker::new(&schema::write(catalog, rules, budgets)).map_err(|fault| {
         Problem::new(
             &SourceFile::new(STANDARD_FILE, ""),
             0..0,
@@ -119,7 +135,8 @@ impl<'a> Validation<'a> {
         let before = self.accepted_before(rule);
         let unreached = self.unreached_in_scope(rule);
         let reads_args = rule.reads.of("args").is_some();
-        let mut failing = BTreeSet::new();
+        let mut failing =
+            BTreeSet::from_iter(if rule.is_metered { self.check_meters(rule, &scope) } else { Vec::new() });
 
         let mut witnesses = BTreeSet::new();
         let paths = rule.reads.inner.get("args").map(|args| args.paths()).unwrap_or_default();
@@ -152,7 +169,23 @@ impl<'a> Validation<'a> {
         }
 
         let unmarked: Vec<_> = scope.iter().filter(|(index, _)| !failing.contains(index)).copied().collect();
+        let sums = Vec::from_iter(
+            rule.meters_read("spent")
+                .filter_map(|id| self.budgets.get(id))
+                .filter(|budget| budget.spec.sum.is_some()),
+        );
         for (problem, indices) in checker.check(rule, &unmarked) {
+            // The type of a sum comes from a tool, which may be an upstream's and need not be in the scope.
+            if sums.iter().any(|sum| sum.is_untyped) || (before.is_some() && !sums.is_empty()) {
+                let is_awaited = sums.iter().any(|sum| sum.is_untyped) && !self.catalog.unreached.is_empty();
+                self.problems.push(if is_awaited {
+                    problem.severity(Severity::Warning)
+                } else {
+                    held(problem, rule)
+                });
+                failing.extend(indices);
+                continue;
+            }
             let is_upstream =
                 |index: &usize| self.targets.get(*index).is_some_and(|target| target.server.is_some());
             let upstream_only = !indices.is_empty() && indices.iter().all(is_upstream);
@@ -165,6 +198,7 @@ impl<'a> Validation<'a> {
             named.any(|id| self.server_of(id).is_some())
         };
         if reads_args
+            || rule.is_metered
             || scope.is_empty()
             || rule.condition_mentions(cedar_policy_core::ast::Var::Action)
             || names_upstream()
@@ -219,7 +253,13 @@ impl<'a> Validation<'a> {
 }
 
 fn held(mut problem: Problem, rule: &Rule) -> Problem {
-    let effect = if rule.is_permit() { "it grants nothing on" } else { "it closes" };
+    let effect = if rule.annotations.shadow {
+        "it is not tried on"
+    } else if rule.is_permit() {
+        "it grants nothing on"
+    } else {
+        "it closes"
+    };
     problem.message = format!(
         "`{}` no longer fits an upstream, so {effect} the tools concerned: {}",
         rule.id, problem.message

@@ -167,8 +167,7 @@ proptest! {
                     let plain = Authorizer::new().is_authorized(&request, &all, &entities);
                     let expected = plain.decision() == Decision::Allow && plain.diagnostics().errors().next().is_none();
 
-                    let source = std::net::Ipv4Addr::LOCALHOST.into();
-                    let facts = Facts { given, args_bytes, time: jiff::Timestamp::UNIX_EPOCH, source, over_rate: &[], open_sessions: &|| 0 };
+                    let facts = Facts { args_bytes: Some(args_bytes), over_rate: Some(&[]), ..given.into() };
                     let decided = slice.decide(&facts, Ok(&Json::parse(arguments.to_string().as_bytes()).unwrap()));
                     prop_assert_eq!(decided.is_ok(), expected, "{} calls {} with {}", id, tool, arguments);
                     prop_assert!(!expected || slice.could_allow(given, None), "{} can call {}, yet it is hidden", id, tool);

@@ -1,0 +1,169 @@
+//! Stores, announces and decides the calls that wait for approval.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use jiff::Timestamp;
+use serde_json::json;
+use smol_str::SmolStr;
+
+use super::judge;
+use super::resolve::{Attempt, Outbound};
+use super::{Gateway, Refusal, Visit};
+use crate::admin::Fault;
+use crate::audit::{Details, Outcome, event};
+use crate::json::Json;
+use crate::keyring::{Cipher, Keyring};
+use crate::meter::{Approval, Status};
+use crate::object;
+use crate::policy::{Action, Cause, Purpose, reason};
+use crate::store::{Change, ReadStore, StoreError, Table, read_table};
+
+const ANNOUNCEMENT_PAUSES: [u64; 6] = [0, 1, 5, 30, 120, 600];
+
+/// A request holds its call's arguments, so it is stored sealed.
+pub struct Shelf(Cipher);
+
+impl Shelf {
+    pub fn new(keyring: &Keyring) -> Shelf {
+        Shelf(Cipher::new(&keyring.derive("approvals")))
+    }
+
+    pub fn put(&self, approval: &Approval) -> Change {
+        Change::put(
+            Table::Approvals,
+            &approval.id,
+            self.0.seal(&serde_json::to_vec(approval).unwrap_or_default()),
+        )
+    }
+
+    pub fn open(&self, sealed: &[u8]) -> Result<Arc<Approval>, StoreError> {
+        let text =
+            self.0.open(sealed).ok_or_else(|| StoreError::failed("a stored approval has been altered"))?;
+        serde_json::from_slice(&text).map_err(StoreError::failed)
+    }
+
+    pub async fn read_all(&self, store: &dyn ReadStore) -> Result<Vec<Arc<Approval>>, StoreError> {
+        read_table(store, Table::Approvals).await?.iter().map(|(_, sealed)| self.open(sealed)).collect()
+    }
+}
+
+impl Gateway {
+    /// The message holds no argument: those are for approvers alone.
+    pub(super) fn announce(self: &Arc<Gateway>, request: &Approval) {
+        let Approval { id, caller, on_behalf_of, tool, policies, requested, expires, .. } = request;
+        let data = json!({"id": id, "caller": caller, "on_behalf_of": on_behalf_of, "tool": tool, "policies": policies, "expires": expires});
+        let body = bytes::Bytes::from(
+            json!({"type": "approval.requested", "timestamp": requested, "data": data}).to_string(),
+        );
+        let (gateway, id) = (Arc::clone(self), id.clone());
+        tokio::spawn(async move {
+            for pause in ANNOUNCEMENT_PAUSES {
+                tokio::time::sleep(Duration::from_secs(pause)).await;
+                gateway
+                    .meters
+                    .lock()
+                    .approvals
+                    .get(&id)
+                    .filter(|request| request.status == Status::Waiting)?;
+                let sink = gateway.snapshot().upstreams.sinks.get("approvals.webhook").cloned()?;
+                let failure = sink.post(&id, "application/json", body.clone()).await.err()?;
+                tracing::warn!("the webhook did not take the request for approval {id}: {failure}");
+            }
+            Some(())
+        });
+    }
+
+    pub(super) fn drop_expired_approvals(&self) {
+        let expired = self.meters.lock().approvals.expire(Timestamp::now());
+        if !expired.is_empty() {
+            self.audit.later(
+                None,
+                Vec::from_iter(expired.iter().map(|one| Change::delete(Table::Approvals, &one.id))),
+            );
+        }
+    }
+}
+
+impl Visit {
+    pub fn could_approve_any(&self) -> bool {
+        let slice = self.snapshot.policies.slice(self.caller.principal(), Action::Approve);
+        slice.is_some_and(|slice| slice.could_allow(self.given(), None))
+    }
+
+    pub fn may_decide(&self, request: &Approval) -> bool {
+        judge::decide(self, self.deciding(request), Purpose::Inquiry).is_ok()
+    }
+
+    pub async fn decide_request(
+        &self,
+        id: &str,
+        status: Status,
+        note: Option<SmolStr>,
+    ) -> Result<Arc<Approval>, Fault> {
+        let (gateway, now) = (&self.gateway, Timestamp::now());
+        let request =
+            gateway.meters.lock().approvals.get(id).filter(|request| now < request.expires).cloned();
+        let Some(request) = request else { return Err(self.refuse_unknown_request(id).await) };
+        let details = match judge::decide(self, self.deciding(&request), Purpose::Attempt) {
+            Ok(permit) => permit.into_details(),
+            Err(denial) => return Err(self.record_denial(*denial).await.into()),
+        };
+        {
+            let approvals = &mut gateway.meters.lock().approvals;
+            approvals.get(id).filter(|current| current.status == Status::Waiting).ok_or_else(|| {
+                Fault::new(StatusCode::CONFLICT, format!("`{id}` has been decided already"))
+            })?;
+            approvals.put(Arc::new(Approval { status: Status::Deciding, ..(*request).clone() }));
+        }
+        let approver = Some(self.caller.principal().id().clone());
+        let expires =
+            now.saturating_add(self.snapshot.config.settings.approvals.valid_for).unwrap_or(Timestamp::MAX);
+        let decided =
+            Arc::new(Approval { status, approver: approver.clone(), note, expires, ..(*request).clone() });
+        let change = Some(if status == Status::Approved { "approved" } else { "rejected" }.into());
+        let details = Details { approval: Some(request.id.clone()), approver, change, ..details };
+        let entry = self.entry(event::APPROVAL_DECISION, Outcome::Ok, details);
+        let recorded = gateway.audit.record(entry, vec![gateway.shelf.put(&decided)]).await;
+        gateway.meters.lock().approvals.put(Arc::clone(if recorded.is_ok() { &decided } else { &request }));
+        Ok(recorded.map(|_| decided).map_err(Refusal::from)?)
+    }
+
+    /// It counts as an attempt, and tells nobody but an approver which ids exist.
+    async fn refuse_unknown_request(&self, id: &str) -> Fault {
+        let subject = ("Request", "this decision".into());
+        let attempt = Attempt::new(self, Action::Approve, subject, Err(Cause::new("unknown_approval", None)));
+        let denial =
+            judge::decide(self, Attempt { event: event::APPROVAL_DECISION, ..attempt }, Purpose::Attempt)
+                .err();
+        match futures_util::future::OptionFuture::from(denial.map(|denial| self.record_denial(*denial))).await
+        {
+            Some(refusal) if refusal.reason != "unknown_approval" => refusal.into(),
+            _ => Fault::new(
+                StatusCode::NOT_FOUND,
+                format!("No request `{id:.64}` is waiting; it may have expired or been used"),
+            ),
+        }
+    }
+
+    /// That nobody decides their own call is no policy, since no policy may be able to lift it.
+    fn deciding(&self, request: &Approval) -> Attempt<'_> {
+        let actor = &self.caller.principal().actor;
+        let is_own = request.caller == actor.agent_id || Some(&request.caller) == actor.on_behalf_of.as_ref();
+        let own_call = || Cause::new(reason::OWN_CALL, Some("Nobody may decide their own call"));
+        let outbound = if is_own { Err(own_call()) } else { Ok(Outbound::Nothing) };
+        let arguments = object! {
+            "caller": request.caller.clone(),
+            "on_behalf_of": request.on_behalf_of.clone().unwrap_or_default(),
+            "tool": request.tool.clone(),
+            "server": request.server.clone().unwrap_or_default(),
+            "policies": Json::from_iter(request.policies.iter().cloned()),
+        };
+        let (tool, approval, source) =
+            (Some(request.tool.clone()), Some(request.id.clone()), Some(self.caller.source()));
+        let details = Details { tool, approval, source, ..Details::default() };
+        let attempt = Attempt::new(self, Action::Approve, ("Request", "this decision".into()), outbound);
+        Attempt { event: event::APPROVAL_DECISION, details, arguments, ..attempt }
+    }
+}
