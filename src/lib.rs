@@ -20,4 +20,5 @@ pub mod meter;
 pub mod policy;
 mod seal;
 pub mod store;
+pub mod telemetry;
 pub mod upstream;

@@ -16,9 +16,10 @@ use super::record::Recorded;
 use super::relay::Relay;
 use super::resolve::Outbound;
 use super::{Refusal, Visit, builtin};
-use crate::audit::{OpenCall, Outcome};
+use crate::audit::{Details, OpenCall, Outcome};
 use crate::json::Json;
 use crate::mcp::{Answer, Peer, bridge, tool_text};
+use crate::telemetry::Observation;
 use crate::upstream::{BackendReply, Call, Failure, Subscription};
 
 const INTERIM_BACKLOG: usize = 16;
@@ -73,7 +74,8 @@ enum Reply {
     Backend(BackendReply),
 }
 
-pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery) -> Exchange {
+pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery, mut observation: Observation) -> Exchange {
+    observation.admit();
     let Delivery { streams, progress_token, cancel } = delivery;
     let (sender, interim) = streams.then(|| mpsc::channel(INTERIM_BACKLOG)).unzip();
     let line = Line { sender, progress_token: progress_token.filter(|_| streams) };
@@ -87,7 +89,7 @@ pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery) -> Exchange {
         if reservation.awaits_success() && reply.as_ref().is_ok_and(Reply::is_success) {
             Box::pin(reservation.succeed()).await;
         }
-        Some(conclude(call, reply))
+        Some(conclude(call, observation, reply))
     };
     Exchange {
         running: Some(running.boxed()),
@@ -141,41 +143,52 @@ async fn send(
 }
 
 /// A tool that reports a failure of its own has still answered, so its row says `ok`.
-fn conclude(call: OpenCall, reply: Result<Reply, Trouble>) -> Result<Answered, Refusal> {
+fn conclude(
+    call: OpenCall,
+    observation: Observation,
+    reply: Result<Reply, Trouble>,
+) -> Result<Answered, Refusal> {
+    let seq = call.seq();
+    let finish = |outcome, describe: &dyn Fn(&mut Details)| {
+        call.finish(outcome, |details| {
+            describe(details);
+            observation.end(outcome, details.reason.clone());
+        });
+    };
     let text_result = |text: &str, is_error| Answered {
         answer: Answer::result(&tool_text(text, is_error).into()),
         subscription: None,
     };
     match reply {
         Ok(Reply::Mcp(answer @ Answer::Result(_), subscription)) => {
-            call.finish(Outcome::Ok, |_| {});
+            finish(Outcome::Ok, &|_| {});
             Ok(Answered { answer, subscription })
         }
         Ok(Reply::Mcp(answer, _)) => {
-            call.finish(Outcome::Error, |details| {
+            finish(Outcome::Error, &|details| {
                 (details.reason, details.rpc_error) = (Some("rpc_error".into()), answer.error_code())
             });
             Ok(Answered { answer, subscription: None })
         }
         Ok(Reply::Backend(BackendReply { status, text })) if status.is_success() => {
-            call.finish(Outcome::Ok, |_| {});
+            finish(Outcome::Ok, &|_| {});
             Ok(text_result(&text, false))
         }
         Ok(Reply::Backend(BackendReply { status, text })) => {
-            call.finish(Outcome::Error, |details| {
+            finish(Outcome::Error, &|details| {
                 (details.reason, details.http_status) =
                     (Some("backend_refused".into()), Some(status.as_u16()));
             });
             Ok(text_result(&format!("{status}: {text}"), true))
         }
         Err(Trouble::Refused(refusal)) => {
-            let audit_seq = refusal.audit_seq.or(Some(call.seq()));
-            call.finish(Outcome::Error, |details| details.reason = Some(refusal.reason.clone()));
+            let audit_seq = refusal.audit_seq.or(Some(seq));
+            finish(Outcome::Error, &|details| details.reason = Some(refusal.reason.clone()));
             Err(Refusal { audit_seq, ..*refusal })
         }
         Err(Trouble::Upstream(failure)) => {
-            let refusal = Refusal::of_failure(&failure, call.seq());
-            call.finish(Outcome::Error, |details| {
+            let refusal = Refusal::of_failure(&failure, seq);
+            finish(Outcome::Error, &|details| {
                 (details.reason, details.error) = (Some(failure.reason().into()), Some(failure.to_string()));
                 details.http_status =
                     if let Failure::Status(status) = failure { Some(status.as_u16()) } else { None };

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout_at};
@@ -23,6 +24,15 @@ pub struct Loader {
     client: Client,
     /// Keys that principals in the roster hold for this run only.
     keys: Vec<(SmolStr, KeyDigest)>,
+    reloads: Mutex<Reloads>,
+}
+
+/// How the loads after the first have gone.
+#[derive(Clone, Copy, Default)]
+pub struct Reloads {
+    pub ok: u64,
+    pub failed: u64,
+    pub last_failed: bool,
 }
 
 /// Whom to ask for tools, keys and secrets, and how long each may take.
@@ -49,7 +59,13 @@ pub struct Survey {
 
 impl Loader {
     pub fn new(dir: PathBuf, environment: Environment) -> Loader {
-        Loader { dir, environment, client: Client::with_system_roots(), keys: Vec::new() }
+        Loader {
+            dir,
+            environment,
+            client: Client::with_system_roots(),
+            keys: Vec::new(),
+            reloads: Mutex::default(),
+        }
     }
 
     pub fn with_keys(self, keys: Vec<(SmolStr, KeyDigest)>) -> Loader {
@@ -60,14 +76,28 @@ impl Loader {
         &self.dir
     }
 
+    pub fn reloads(&self) -> Reloads {
+        *self.reloads.lock()
+    }
+
     pub async fn load(
         &self,
         known: Known,
         running: Option<Arc<Snapshot>>,
         ask: Ask,
     ) -> Result<(Snapshot, Problems), LoadError> {
-        let survey = self.survey(known, running.as_deref(), ask).await?;
-        Ok(spawn_blocking(move || Snapshot::build(survey, running.as_deref())).await??)
+        let is_reload = running.is_some();
+        let loading = async {
+            let survey = self.survey(known, running.as_deref(), ask).await?;
+            Ok(spawn_blocking(move || Snapshot::build(survey, running.as_deref())).await??)
+        };
+        let loaded = loading.await;
+        if is_reload {
+            let reloads = &mut *self.reloads.lock();
+            reloads.last_failed = loaded.is_err();
+            *(if loaded.is_ok() { &mut reloads.ok } else { &mut reloads.failed }) += 1;
+        }
+        loaded
     }
 
     /// The running files again, whatever is on disk by now, with other stored state or other secrets.

@@ -14,6 +14,7 @@ mod known;
 mod listing;
 mod live;
 mod loader;
+mod metrics;
 mod notices;
 mod pipeline;
 mod questions;
@@ -61,6 +62,7 @@ use crate::identity::Logins;
 use crate::keyring::Keyring;
 use crate::meter::Meters;
 use crate::store::Store;
+use crate::telemetry::Telemetry;
 use crate::upstream::Health;
 
 const RETRY_SECRETS_EVERY: Duration = Duration::from_secs(5);
@@ -82,6 +84,7 @@ pub struct Gateway {
     floods: Floods,
     strangers: strangers::Strangers,
     pub logins: Logins,
+    pub telemetry: Arc<Telemetry>,
     continuations: Continuations,
     /// Work that outlives its request, and that a shutdown waits for.
     tasks: TaskTracker,
@@ -130,6 +133,7 @@ impl Gateway {
             floods: Floods::default(),
             strangers: Default::default(),
             logins: Logins::default(),
+            telemetry: Arc::default(),
             continuations: Continuations::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),

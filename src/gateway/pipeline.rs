@@ -7,11 +7,14 @@
 use std::sync::Arc;
 
 use super::dispatch::{self, Delivery};
-use super::{Exchange, Gateway, Operation, Refusal, Session, Snapshot, judge, resolve};
+use super::judge::Denial;
+use super::{Exchange, Gateway, Operation, Refusal, RefusalKind, Session, Snapshot, judge, resolve};
+use crate::audit::Outcome;
 use crate::catalog::Endpoint;
 use crate::identity::{Caller, Rejection};
 use crate::mcp::{Peer, Revision};
 use crate::policy::Purpose;
+use crate::telemetry::Observation;
 
 /// Who is asking, where, and under which configuration.
 #[derive(Clone)]
@@ -26,13 +29,31 @@ pub struct Visit {
 
 impl Visit {
     pub async fn perform(self, operation: Operation, delivery: Delivery) -> Result<Exchange, Refusal> {
+        let mut observation = self.gateway.telemetry.observe(method_of(&operation));
         let attempt = resolve::resolve(&self, operation);
+        observation.is_about(attempt.tool.map(|tool| &tool.id), attempt.details.resource_id.as_ref());
         let permit = match judge::decide(&self, attempt, Purpose::Attempt) {
             Ok(permit) => permit,
-            Err(denial) => return Err(Box::pin(self.record_denial(*denial)).await),
+            Err(denial) => return Err(Box::pin(self.refuse(*denial, observation)).await),
         };
-        let recorded = self.record(permit).await?;
-        Ok(dispatch::start(self, recorded, delivery))
+        match self.record(permit).await {
+            Ok(recorded) => Ok(dispatch::start(self, recorded, delivery, observation)),
+            Err(refusal) => {
+                observation.end(Outcome::Error, Some(refusal.reason.clone()));
+                Err(refusal)
+            }
+        }
+    }
+
+    /// Operators get the audit's reason, which the caller is not always told.
+    async fn refuse(&self, denial: Denial, observation: Observation) -> Refusal {
+        let reason = denial.cause.reason.clone();
+        let refusal = self.record_denial(denial).await;
+        match refusal.kind {
+            RefusalKind::AuditUnavailable => observation.end(Outcome::Error, Some(refusal.reason.clone())),
+            _ => observation.end(Outcome::Denied, Some(reason)),
+        }
+        refusal
     }
 
     /// Someone at the gateway's own machine who shows an API key to a command.
@@ -53,5 +74,16 @@ impl Visit {
 
     pub fn is_current(&self) -> bool {
         Arc::ptr_eq(&self.snapshot, &self.gateway.snapshot.load())
+    }
+}
+
+fn method_of(operation: &Operation) -> &'static str {
+    match operation {
+        Operation::CallTool { .. } => "tools/call",
+        Operation::GetPrompt(_) => "prompts/get",
+        Operation::ReadResource(_) => "resources/read",
+        Operation::Complete(_) => "completion/complete",
+        Operation::Subscribe(..) => "resources/subscribe",
+        Operation::Unreadable => "unreadable",
     }
 }

@@ -32,9 +32,14 @@ impl Gateway {
     /// Returns how long the sender should wait, if it is throttled. Having no credential, or an expired
     /// or a stale one, never is: a client needs that 401 to go and get a new one.
     pub fn note_failed_login(&self, source: IpAddr, rejection: &Rejection) -> Option<Duration> {
-        if *rejection == Rejection::Missing {
-            return None;
-        }
+        self.telemetry.count_failed_login(match rejection {
+            Rejection::Missing => return None,
+            Rejection::Expired | Rejection::Stale(_) => "expired",
+            Rejection::Invalid(_) | Rejection::Claim(_) => "invalid",
+            Rejection::Scope(_) => "missing_scope",
+            Rejection::IssuerDown => "issuer_down",
+            Rejection::TooMany => "too_many_proofs",
+        });
         let mut window = self.strangers.0.lock();
         let began = *window.began.get_or_insert_with(Instant::now);
         let is_named = |network: &IpAddr| {

@@ -7,6 +7,7 @@ mod dialect;
 mod listener;
 mod mcp;
 mod methods;
+mod metrics;
 mod notices;
 mod origin;
 mod response;
@@ -28,6 +29,7 @@ fn router(gateway: Arc<Gateway>) -> Router {
         .route("/api/mcp/{key}", any(mcp::handle))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
+        .route("/metrics", get(metrics::handle))
         .merge(auth::routes())
         .merge(admin::routes())
         .with_state(gateway)

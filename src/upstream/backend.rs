@@ -63,6 +63,10 @@ impl Backend {
             && (&self.connection, self.limits) == (&other.connection, other.limits)
     }
 
+    pub fn free_slots(&self) -> usize {
+        self.slots.available_permits()
+    }
+
     /// A reply is a success, or a 4xx that the caller can learn from. A refusal of the gateway's own
     /// credential is not one of those.
     pub async fn send(&self, bound: BackendRequest, behalf: &Behalf) -> Result<BackendReply, Failure> {

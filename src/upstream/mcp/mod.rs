@@ -126,6 +126,10 @@ impl McpServer {
         self.common.limits
     }
 
+    pub fn free_slots(&self) -> usize {
+        self.slots.available_permits()
+    }
+
     pub fn health(&self) -> Health {
         self.health.lock().clone()
     }

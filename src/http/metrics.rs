@@ -1,0 +1,25 @@
+//! `/metrics`.
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+
+use super::admission::admit;
+use super::response::{plain_fault, with_wait};
+use crate::gateway::Gateway;
+use crate::telemetry;
+
+pub async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Response {
+    let visit = match admit(gateway, &request.into_parts().0).await {
+        Ok(visit) => visit,
+        Err(refused) => return refused.plain(),
+    };
+    match visit.read_metrics().await.map(|readings| visit.gateway.telemetry.scrape(readings)) {
+        Ok(Ok(text)) => ([(CONTENT_TYPE, telemetry::CONTENT_TYPE)], text).into_response(),
+        Ok(Err(_)) => plain_fault(StatusCode::INTERNAL_SERVER_ERROR, "The metrics cannot be written"),
+        Err(refusal) => with_wait(plain_fault(refusal.status, &refusal.message), refusal.retry_after),
+    }
+}
