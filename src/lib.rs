@@ -18,6 +18,7 @@ pub mod keyring;
 pub mod mcp;
 pub mod meter;
 pub mod policy;
+pub mod postgres;
 mod seal;
 pub mod store;
 pub mod telemetry;

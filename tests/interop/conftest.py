@@ -14,6 +14,8 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from postgres import running_postgres
+
 HERE = Path(__file__).parent
 GATEWRIGHT = os.environ["GATEWRIGHT"]
 
@@ -89,6 +91,12 @@ def kyc_server(folder):
 def kyc(tmp_path_factory):
     with kyc_server(tmp_path_factory.mktemp("kyc")) as url:
         yield url
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with running_postgres() as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
