@@ -7,6 +7,7 @@ pub mod audit;
 pub mod catalog;
 pub mod cli;
 pub mod config;
+mod console;
 pub mod control;
 mod demo;
 pub mod digest;

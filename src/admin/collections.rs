@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use http::StatusCode;
-use serde::Serialize;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
@@ -56,6 +57,29 @@ pub fn delete<C: Collection>(desk: &mut Desk<'_>, input: &Input) -> Handled {
         None => return Err(Fault::not_found(C::NOUN, &id)),
     }
     Ok(Value::Null)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewName {
+    key: SmolStr,
+}
+
+pub fn rename_endpoint(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let (old, NewName { key }) = (input.id(), input.parse()?);
+    if desk.snapshot.files.endpoints.contains_key(&old) {
+        return Err(Fault::from_a_file(&old));
+    }
+    let mut endpoint =
+        desk.managed.endpoints.remove(&old).ok_or_else(|| Fault::not_found("endpoint", &old))?;
+    if desk.snapshot.files.endpoints.contains_key(&key) || desk.managed.endpoints.contains_key(&key) {
+        return Err(Fault::taken(&key));
+    }
+    endpoint.get_mut("key").into_iter().for_each(|written| *written = json!(key));
+    Endpoints::before_put(desk, &key, &endpoint)?;
+    let reply = describe(&key, &endpoint, false);
+    desk.managed.endpoints.insert(key, endpoint);
+    Ok(reply)
 }
 
 pub fn check_grants(desk: &Desk<'_>, grants: &Grants) -> Result<(), Fault> {

@@ -1,11 +1,15 @@
 //! What the admin API can do. Each route is a plain function over a copy of the stored configuration;
 //! `gateway/administer.rs` decides, validates, records and applies it.
 
+mod activity;
 mod agents;
 mod approvals;
+mod catalog;
 mod collections;
 mod openapi;
 mod operations;
+mod paging;
+mod principals;
 mod resources;
 mod routes;
 
@@ -18,7 +22,7 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 pub use openapi::document;
-pub use routes::{Handler, ROUTES, Route};
+pub use routes::{Handler, ROUTES, Route, rights};
 
 use crate::config::Managed;
 use crate::gateway::{Refusal, Session, Snapshot};

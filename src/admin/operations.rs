@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
+use super::paging::OnlyOf;
 use super::{Desk, Fault, Handled, Input, Route, source};
 use crate::config::{Key, KeyDigest};
 use crate::gateway::Visit;
@@ -31,12 +32,14 @@ pub struct NewKey {
     overlap: Option<Duration>,
 }
 
-pub fn keys(desk: &mut Desk<'_>, _: &Input) -> Handled {
+pub fn keys(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let only: OnlyOf = input.query()?;
     let keys = desk
         .snapshot
         .config
         .roster
         .principals()
+        .filter(|(id, ..)| only.admits(id))
         .flat_map(|(id, _, holder)| holder.keys.iter().map(move |key| (id, key)));
     let is_from_file = |digest| !desk.managed.keys.contains_key(digest);
     Ok(keys.map(|(id, key)| json!({"id": id, "digest": key.digest, "expires": key.expires, "source": source(is_from_file(&key.digest))})).collect())
@@ -78,10 +81,12 @@ pub fn revoke_key(desk: &mut Desk<'_>, input: &Input) -> Handled {
     }
 }
 
-pub fn sessions(desk: &mut Desk<'_>, _: &Input) -> Handled {
+pub fn sessions(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let only: OnlyOf = input.query()?;
     let open = desk
         .sessions
         .iter()
+        .filter(|session| only.admits(&session.principal))
         .filter(|session| session.idle() < desk.snapshot.config.settings.sessions.idle_timeout);
     let described = open.map(|session| {
         json!({"session_id": session.id, "id": session.principal, "endpoint": session.endpoint,

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
+use super::paging::OnlyOf;
 use super::{Desk, Fault, Handled, Input, check_name, new_id, source};
 use crate::config::{
     AuthType, Binding, PrincipalType, RESERVED_SERVER_KEYS, Resource, SourceType, ToolEntry,
@@ -28,6 +29,11 @@ pub fn list(desk: &mut Desk<'_>, _: &Input) -> Handled {
         json!({"resource_id": key, "name": key, "required_capability": server.capability, "enabled": !server.disabled, "source": source(true)})
     });
     Ok(in_files.chain(desk.managed.resources.iter().map(|(id, resource)| describe(id, resource))).collect())
+}
+
+pub fn allowed(desk: &mut Desk<'_>, _: &Input) -> Handled {
+    let origins = desk.snapshot.config.settings.admin.allowed_upstreams.iter();
+    Ok(origins.map(|origin| json!({"origin": origin.to_string()})).collect())
 }
 
 pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
@@ -86,8 +92,10 @@ pub fn delete(desk: &mut Desk<'_>, input: &Input) -> Handled {
     Ok(Value::Null)
 }
 
-pub fn bindings(desk: &mut Desk<'_>, _: &Input) -> Handled {
-    Ok(desk.managed.bindings.iter().map(|(id, binding)| describe_binding(id, binding)).collect())
+pub fn bindings(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let only: OnlyOf = input.query()?;
+    let bindings = desk.managed.bindings.iter().filter(|(_, binding)| only.admits(&binding.agent_id));
+    Ok(bindings.map(|(id, binding)| describe_binding(id, binding)).collect())
 }
 
 /// A binding is a thing of its own, so it may join a principal and a server that come from files.

@@ -5,10 +5,12 @@ use serde_json::Value;
 
 use super::agents::{self, Capabilities, NewAgent};
 use super::approvals::{self, Decision};
-use super::collections::{Automations, Endpoints, Groups, Roles, Users, delete, list, put};
+use super::collections::{
+    Automations, Endpoints, Groups, NewName, Roles, Users, delete, list, put, rename_endpoint,
+};
 use super::operations::{self, NewKey};
 use super::resources::{self, NewBinding};
-use super::{Desk, Fault, Handled, Input};
+use super::{Desk, Fault, Handled, Input, activity, catalog, principals};
 use crate::config::{Grants, Permission, Privileges, Resource};
 use crate::gateway::Visit;
 
@@ -58,6 +60,9 @@ routes! {
     POST "agents/{id}/reactivate" => 200, desk(agents::reactivate), "Restore a deactivated agent";
     PATCH "agents/{id}/capabilities" Capabilities => 200, desk(agents::set_capabilities), "Replace an agent's capabilities";
     PUT "agents/{id}/grants" Grants => 200, desk(agents::set_grants), "Replace all of an agent's own grants";
+    GET "principals" => 200, desk(principals::list), "Page through the agents and users, with what each holds in effect";
+    GET "principals/{id}" => 200, desk(principals::show), "Show what an agent or a user holds in effect";
+    GET "mcp-resources/allowed" => 200, desk(resources::allowed), "List the origins at which a server may be added";
     GET "mcp-resources" => 200, desk(resources::list), "List the upstream MCP servers";
     POST "mcp-resources" Resource => 201, desk(resources::create), "Add a server at an address that gatewright.toml allows";
     DELETE "mcp-resources/{id}" => 204, desk(resources::delete), "Remove a server and its bindings";
@@ -79,17 +84,32 @@ routes! {
     GET "endpoints" => 200, desk(list::<Endpoints>), "List the endpoints";
     PUT "endpoints/{id}" Value => 200, desk(put::<Endpoints>), "Create or replace an endpoint, given as in mcps/<key>.json";
     DELETE "endpoints/{id}" => 204, desk(delete::<Endpoints>), "Remove an endpoint";
+    POST "endpoints/{id}/rename" NewName => 200, desk(rename_endpoint), "Give an endpoint another key";
+    GET "catalog" => 200, desk(catalog::outline), "Show the endpoints as they are served, and what one can be made of";
+    GET "catalog/tools" => 200, direct!(catalog::tools), "Page through an endpoint's tools, with their schemas and guards";
     GET "keys" => 200, desk(operations::keys), "List the digests of the API keys";
     POST "keys" NewKey => 201, desk(operations::new_key), "Make an API key. The reply holds it, once";
     DELETE "keys/{id}" => 204, desk(operations::revoke_key), "Revoke the key with this digest";
     GET "sessions" => 200, desk(operations::sessions), "List the open sessions";
     DELETE "sessions/{id}" => 204, desk(operations::end_session), "End a session";
     GET "upstreams" => 200, desk(operations::upstreams), "Show each server's health and held tools";
+    GET "upstreams/held" => 200, desk(catalog::held), "Page through the held tools, each with its difference from the pin";
+    GET "activity" => 200, direct!(activity::show), "Show the calls, denials and latency of each of the last `minutes`";
     GET "approvals" => 200, direct!(approvals::list), "List the calls that wait for approval, and those decided but not used";
     POST "approvals/{id}/approve" Decision => 200, direct!(approvals::approve), "Approve a waiting call, for one use";
     POST "approvals/{id}/reject" Decision => 200, direct!(approvals::reject), "Reject a waiting call";
     GET "usage/{id}" => 200, direct!(operations::usage), "Show a principal's budgets. `tool` and `arguments` in the query narrow it to one call";
     GET "openapi.json" => 200, desk(|_, _| Ok(super::document())), "This document";
+}
+
+/// The areas that the policies let this caller read and change, by which the console chooses what to offer.
+pub fn rights(visit: &Visit) -> Value {
+    let areas = |is_read| {
+        let routes = ROUTES.iter().filter(|route| route.is_read() == is_read);
+        let by_area = std::collections::BTreeMap::from_iter(routes.map(|route| (route.area(), route)));
+        Vec::from_iter(by_area.into_iter().filter(|(_, route)| visit.may(route)).map(|(area, _)| area))
+    };
+    serde_json::json!({"inspect": areas(true), "administer": areas(false), "approve": visit.could_approve_any()})
 }
 
 const fn desk(handle: fn(&mut Desk<'_>, &Input) -> Handled) -> Handler {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
@@ -9,10 +10,12 @@ use serde_json::{Value, json};
 use super::{Done, Error, Format, audit, init, say, serve};
 use crate::demo::{self, FILES};
 use crate::gateway::Loader;
-use crate::identity::new_api_key;
+use crate::identity::{Link, Proof, Sealed, new_api_key};
 use crate::upstream::Client;
 
 const ASSISTANT: &str = "acme::account-assistant";
+const ADMINISTRATOR: &str = "admin";
+const LINK_LIFETIME: Duration = Duration::from_hours(1);
 const READER: &str = "acme::report-reader";
 
 #[derive(clap::Args)]
@@ -31,13 +34,16 @@ pub async fn run(dir: &Path, options: Options) -> Done {
     if copy.is_some() {
         FILES.iter().try_for_each(|(name, text)| init::create(&dir.join(name), text).map(drop))?;
     }
-    let [(assistant, assistant_digest), (reader, reader_digest)] = [new_api_key(), new_api_key()];
-    let loader = Loader::new(dir.to_owned(), demo::start_backends().await?)
-        .with_keys(vec![(ASSISTANT.into(), assistant_digest), (READER.into(), reader_digest)]);
+    let keys = [ASSISTANT, READER, ADMINISTRATOR].map(|id| (id, new_api_key()));
+    let [assistant, reader, administrator] = keys.each_ref().map(|(_, (key, _))| key);
+    let environment = demo::start_backends().await?;
+    let shipping = environment.get("DEMO_SHIPPING_URL").unwrap_or_default();
+    let digests = keys.iter().map(|(id, (_, digest))| ((*id).into(), *digest));
+    let loader = Loader::new(dir.to_owned(), environment).with_keys(digests.collect());
     let running = serve::start(loader, serve::Options { listen: options.listen, watch: true }).await?;
     let base = format!("http://{}", running.address);
 
-    for (who, key) in [(ASSISTANT, &assistant), (READER, &reader)] {
+    for (who, key) in [(ASSISTANT, assistant), (READER, reader)] {
         let reply = screen(&base, key).await?;
         let answer = reply
             .pointer("/result/content/0/text")
@@ -55,9 +61,13 @@ pub async fn run(dir: &Path, options: Options) -> Done {
     say(format_args!(
         "\nPaste this into an MCP client, and ask how Harbour Freight did in the last quarter of 2026:\n\n{snippet:#}\n"
     ))?;
+    say("These keys last until the demo stops:")?;
+    keys.iter().try_for_each(|(id, (key, _))| say(format_args!("  {id:23}  {key}")))?;
+    let link = Link::new(Proof::key(administrator), LINK_LIFETIME).seal(&running.gateway.keyring);
     say(format_args!(
-        "These keys last until the demo stops:\n  {ASSISTANT}  {assistant}\n  {READER}      {reader}"
+        "\nThis link signs you in to the console as {ADMINISTRATOR}, once:\n  {base}/console/#link={link}"
     ))?;
+    say(format_args!("A server to add there, under Servers:\n  {shipping}/mcp"))?;
     say(format_args!(
         "\nEdits under {} apply at once. Ctrl-C stops.",
         std::path::absolute(dir.join("policies"))?.display()

@@ -57,6 +57,39 @@ pub struct IssuerSettings {
     #[serde(default = "scope")]
     pub scopes_claim: ClaimPath,
     pub acts_for_claim: Option<ClaimPath>,
+    pub sign_in: Option<SignInSettings>,
+}
+
+/// The console, as a client of an issuer.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SignInSettings {
+    pub client_id: String,
+    /// It may hold references to secrets. A public client has none.
+    pub client_secret: Option<String>,
+    #[serde(default)]
+    pub client_auth: super::ClientAuth,
+    /// Beside `openid` and the issuer's `required_scopes`.
+    #[serde(default)]
+    pub scopes: Vec<SmolStr>,
+    /// On the button. By default the issuer's name.
+    pub label: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConsoleSettings {
+    #[serde(with = "humantime_serde")]
+    pub idle_timeout: Duration,
+    /// How long a sign-in lasts, however much it is used.
+    #[serde(with = "humantime_serde")]
+    pub max_age: Duration,
+}
+
+impl Default for ConsoleSettings {
+    fn default() -> ConsoleSettings {
+        ConsoleSettings { idle_timeout: Duration::from_mins(30), max_age: Duration::from_hours(12) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize, schemars::JsonSchema)]
@@ -146,6 +179,12 @@ impl AllowedOrigin {
     fn admits(&self, url: &Url) -> bool {
         (url.scheme(), url.host()) == (self.url.scheme(), self.url.host())
             && (self.any_port || url.port_or_known_default() == self.url.port_or_known_default())
+    }
+}
+
+impl std::fmt::Display for AllowedOrigin {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}{}", self.url.origin().ascii_serialization(), if self.any_port { ":*" } else { "" })
     }
 }
 

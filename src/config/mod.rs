@@ -20,8 +20,8 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 pub use access::{
-    AdminSettings, ClaimPath, ClientCertificates, IssuerSettings, PrincipalType, TlsSettings, VaultSettings,
-    is_safe_url,
+    AdminSettings, ClaimPath, ClientCertificates, ConsoleSettings, IssuerSettings, PrincipalType,
+    SignInSettings, TlsSettings, VaultSettings, is_safe_url,
 };
 pub use credentials::{ApiKey, CertificateId, KeyDigest};
 pub use decode::toml as decode_toml;
@@ -61,4 +61,12 @@ pub struct Config {
     pub lock: Option<Placed<Lock>>,
     /// Of every file's name and text.
     pub digest: String,
+}
+
+impl Config {
+    /// The generated model that goes with a query. PascalCase drops the separators, and the look-up ignores case.
+    pub fn model_for(&self, query: &str) -> Option<&Placed<Json>> {
+        let stem = query.replace(['_', '-', '.'], "").to_lowercase();
+        ["paginatedinput", "input"].iter().find_map(|end| self.models.get(&*format!("{stem}{end}")))
+    }
 }

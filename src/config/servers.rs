@@ -99,7 +99,7 @@ pub struct OAuthSettings {
     pub ca: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ClientAuth {
     #[default]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
-use super::access::{AdminSettings, IssuerSettings, Network, TlsSettings, VaultSettings};
+use super::access::{AdminSettings, ConsoleSettings, IssuerSettings, Network, TlsSettings, VaultSettings};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -20,6 +20,7 @@ pub struct Settings {
     pub issuers: BTreeMap<SmolStr, IssuerSettings>,
     pub vault: VaultSettings,
     pub admin: AdminSettings,
+    pub console: ConsoleSettings,
     pub budgets: BudgetSettings,
     pub approvals: ApprovalSettings,
 }

@@ -2,6 +2,8 @@
 
 mod crm;
 mod kyc;
+mod mcp;
+mod shipping;
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -24,7 +26,8 @@ macro_rules! embed {
 }
 
 /// The repository's own gateway directory, for a binary that was installed without it.
-pub const FILES: [(&str, &str); 10] = embed![
+pub const FILES: [(&str, &str); 11] = embed![
+    "gatewright.toml",
     "mcps/account_health.json",
     "mcps/automations/raise_account_follow_up.json",
     "mcps/connectors/stack9_api.json",
@@ -41,18 +44,22 @@ pub fn is_demo(dir: &Path) -> bool {
     std::fs::read_to_string(dir.join(CONNECTOR_FILE)).is_ok_and(|text| text.contains("%%DEMO_CRM_URL%%"))
 }
 
-/// Starts both on loopback. Returns the variables that the demo's files refer to.
+/// Starts them on loopback. Returns the variables that the demo's files refer to.
 pub async fn start_backends() -> std::io::Result<Environment> {
     let mut environment = Environment::default();
-    for (name, answer) in [("CRM", crm::answer as Backend), ("KYC", kyc::answer)] {
-        let token = random_hex::<16>();
+    let token = || Some(random_hex::<16>());
+    for (name, answer, token) in [
+        ("CRM", crm::answer as Backend, token()),
+        ("KYC", kyc::answer, token()),
+        ("SHIPPING", shipping::answer, None),
+    ] {
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         environment
             .variables
             .insert(format!("DEMO_{name}_URL"), format!("http://{}", listener.local_addr()?));
-        environment.variables.insert(format!("DEMO_{name}_TOKEN"), token.clone());
+        environment.variables.extend(token.clone().map(|token| (format!("DEMO_{name}_TOKEN"), token)));
         let handler = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
-            respond(answer, &token, &uri, &headers, &body)
+            respond(answer, token.as_deref(), &uri, &headers, &body)
         };
         tokio::spawn(axum::serve(listener, Router::new().route("/{*path}", post(handler))).into_future());
     }
@@ -61,9 +68,11 @@ pub async fn start_backends() -> std::io::Result<Environment> {
 
 type Backend = fn(&Uri, &Value) -> Result<Value, StatusCode>;
 
-/// Each backend insists on its token, which only the gateway has.
-fn respond(answer: Backend, token: &str, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Response {
-    if headers.get(AUTHORIZATION).is_none_or(|given| *given != format!("Bearer {token}")) {
+/// A backend that has a token insists on it, and only the gateway has it.
+fn respond(answer: Backend, token: Option<&str>, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Response {
+    if token.is_some_and(|token| {
+        headers.get(AUTHORIZATION).is_none_or(|given| *given != format!("Bearer {token}"))
+    }) {
         return StatusCode::UNAUTHORIZED.into_response();
     }
     let request = serde_json::from_slice(body).map_err(|_| StatusCode::BAD_REQUEST);

@@ -45,6 +45,11 @@ impl Visit {
         Ok(is_allowed)
     }
 
+    /// Whether the policies would let this caller use the route. Nothing is recorded.
+    pub fn may(&self, route: &Route) -> bool {
+        judge::decide(self, self.requesting(route, &Input::default()), Purpose::Inquiry).is_ok()
+    }
+
     async fn at_desk(
         self,
         route: &Route,
@@ -148,6 +153,13 @@ impl Visit {
             }
         }
         rebuilt.map_err(fault_of)
+    }
+}
+
+impl Snapshot {
+    /// How each server's tools stand against their pins.
+    pub fn standings(&self) -> crate::catalog::Discovered {
+        self.known.standings()
     }
 }
 

@@ -80,6 +80,12 @@ impl Loader {
         *self.reloads.lock()
     }
 
+    /// A setting with its references to secrets filled in.
+    pub(super) fn expand(&self, text: &str, running: &Snapshot) -> Result<String, String> {
+        let environment = self.environment.with_fetched(running.upstreams.secrets.clone());
+        Ok(environment.expand(text, crate::upstream::Marks::Dollar)?.text)
+    }
+
     pub async fn load(
         &self,
         known: Known,
@@ -135,9 +141,9 @@ impl Loader {
             files
                 .roster
                 .value
-                .agents
-                .entry(id.clone())
-                .and_modify(|agent| agent.keys.push(ApiKey { digest: *digest, expires: None }));
+                .holder_mut(id)
+                .into_iter()
+                .for_each(|holder| holder.keys.push(ApiKey { digest: *digest, expires: None }));
         }
         let tls =
             files.settings.tls.as_ref().map(|tls| Tls::load(tls, &self.dir, &files.settings.place.at("tls")));

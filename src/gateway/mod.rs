@@ -25,6 +25,7 @@ mod reload;
 mod resolve;
 mod session_table;
 mod sessions;
+mod sign_ins;
 mod snapshot;
 mod strangers;
 mod tls;
@@ -84,6 +85,8 @@ pub struct Gateway {
     floods: Floods,
     strangers: strangers::Strangers,
     pub logins: Logins,
+    /// Held from the check of a console link to its being spent.
+    using_link: tokio::sync::Mutex<()>,
     pub telemetry: Arc<Telemetry>,
     continuations: Continuations,
     /// Work that outlives its request, and that a shutdown waits for.
@@ -133,6 +136,7 @@ impl Gateway {
             floods: Floods::default(),
             strangers: Default::default(),
             logins: Logins::default(),
+            using_link: Default::default(),
             telemetry: Arc::default(),
             continuations: Continuations::default(),
             tasks: TaskTracker::new(),

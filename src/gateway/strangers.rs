@@ -38,6 +38,7 @@ impl Gateway {
             Rejection::Invalid(_) | Rejection::Claim(_) => "invalid",
             Rejection::Scope(_) => "missing_scope",
             Rejection::IssuerDown => "issuer_down",
+            Rejection::StoreDown => "store_down",
             Rejection::TooMany => "too_many_proofs",
         });
         let mut window = self.strangers.0.lock();

@@ -15,12 +15,13 @@ use http::{HeaderName, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body as _;
 
+use super::cookies::{Jar, is_from_own_page};
 use super::listener::Connection;
 use super::origin::{check_origin, source_of};
 use super::response::{plain_fault, rejection, with_wait};
 use crate::config::{ClientCertificates, HttpSettings};
 use crate::gateway::{Gateway, Snapshot, Visit};
-use crate::identity::{Certificate, Presented, Rejection, Secret};
+use crate::identity::{Caller, Certificate, Presented, Rejection, Secret};
 use crate::mcp::{Peer, Revision};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -53,9 +54,7 @@ pub struct Refused {
 
 pub async fn admit(gateway: Arc<Gateway>, head: &Parts) -> Result<Visit, Box<Refused>> {
     let arrival = Arrival::new(&gateway, head)?;
-    let reached_url = || arrival.reached_url();
-    let caller = arrival.snapshot.directory.identify(&arrival.presented(&reached_url), &gateway.logins).await;
-    let caller = caller.map_err(|rejection| arrival.refuse(&rejection))?;
+    let caller = arrival.identify().await.map_err(|rejection| arrival.refuse(&rejection))?;
     let snapshot = arrival.snapshot;
     let endpoint = match head.uri.path().strip_prefix("/api/mcp/") {
         Some(key) => snapshot.catalog.endpoints.get(key),
@@ -109,6 +108,24 @@ impl<'a> Arrival<'a> {
         Ok(arrival)
     }
 
+    /// A header has the last word over the console's cookie, and that over a client certificate.
+    async fn identify(&self) -> Result<Caller, Rejection> {
+        let reached_url = || self.reached_url();
+        let presented = self.presented(&reached_url);
+        if presented.secret.is_none() && self.cookie().is_some() {
+            return Box::pin(self.identify_cookie()).await;
+        }
+        self.snapshot.directory.identify(&presented, &self.gateway.logins).await
+    }
+
+    pub async fn identify_cookie(&self) -> Result<Caller, Rejection> {
+        let cookie = self.cookie().ok_or(Rejection::Missing)?;
+        if !is_from_own_page(&self.head.headers, &self.snapshot.config.settings) {
+            return Err(Rejection::Stale("the cookie counts only on the console's own pages"));
+        }
+        self.gateway.identify_cookie(&self.snapshot, cookie, self.source).await
+    }
+
     pub fn with_presented<T>(&self, act: impl FnOnce(&Presented<'_>) -> T) -> T {
         act(&self.presented(&|| self.reached_url()))
     }
@@ -145,7 +162,7 @@ impl<'a> Arrival<'a> {
         let (status, error) = match rejection {
             Rejection::Missing => (StatusCode::UNAUTHORIZED, None),
             Rejection::Scope(_) => (StatusCode::FORBIDDEN, Some("insufficient_scope")),
-            Rejection::IssuerDown => (StatusCode::SERVICE_UNAVAILABLE, None),
+            Rejection::IssuerDown | Rejection::StoreDown => (StatusCode::SERVICE_UNAVAILABLE, None),
             Rejection::TooMany => (StatusCode::TOO_MANY_REQUESTS, None),
             // Mastio's answer to a wrong secret.
             _ if self.admin_secret().is_some() => (StatusCode::FORBIDDEN, None),
@@ -175,6 +192,19 @@ impl<'a> Arrival<'a> {
             ),
         };
         Box::new(Refused { challenge, ..*Refused::new(status, message) })
+    }
+
+    /// In words for a person at the console.
+    pub fn refuse_sign_in(&self, rejection: &Rejection) -> Box<Refused> {
+        let refused = self.refuse(rejection);
+        match refused.status {
+            StatusCode::TOO_MANY_REQUESTS => refused,
+            status => Refused::new(status, format!("You are not signed in: {rejection}")),
+        }
+    }
+
+    fn cookie(&self) -> Option<&'a str> {
+        Jar::Session.read(&self.head.headers, &self.snapshot.config.settings)
     }
 
     fn presented<'b>(&'b self, reached_url: &'b (dyn Fn() -> String + Sync)) -> Presented<'b> {
@@ -224,6 +254,12 @@ impl Refused {
     fn finish(self, mut response: Response) -> Response {
         response.headers_mut().extend(self.challenge.map(|challenge| (WWW_AUTHENTICATE, challenge)));
         with_wait(response, self.retry_after)
+    }
+}
+
+impl axum::response::IntoResponse for Box<Refused> {
+    fn into_response(self) -> Response {
+        self.plain()
     }
 }
 

@@ -6,7 +6,7 @@ use axum::body::Body as HttpBody;
 use axum::extract::{Request as HttpRequest, State};
 use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
-use http::header::{ACCEPT, ALLOW};
+use http::header::{ACCEPT, ALLOW, SET_COOKIE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
@@ -15,6 +15,7 @@ use super::dialect::as_status;
 use super::methods::{self, Reply};
 use super::notices;
 use super::response::{Whole, events, json, rejection, with_header};
+use super::sign_in::renewed_cookie;
 use crate::catalog::AGGREGATE_ENDPOINT;
 use crate::gateway::{Delivery, Gateway, Operation, Refusal, RefusalKind, Session, Visit};
 use crate::json::Json;
@@ -40,13 +41,18 @@ async fn route(gateway: Arc<Gateway>, head: Parts, body: HttpBody) -> Handled {
             Refused::new(StatusCode::UNAUTHORIZED, "The credential or the endpoint is gone")
         })?;
     }
-    match Body::parse(&body) {
+    let cookie = renewed_cookie(&visit);
+    let mut response = match Body::parse(&body) {
         Ok(Body::One(message)) => post(visit, &head.headers, message).await,
         Ok(Body::Batch(messages)) => Box::pin(post_batch(visit, &head.headers, messages)).await,
         Err(malformed) => {
             Ok(Box::pin(refuse_unreadable(visit, &malformed)).await.respond(malformed.id.as_ref()))
         }
+    }?;
+    if let Some(cookie) = cookie {
+        response.headers_mut().insert(SET_COOKIE, cookie);
     }
+    Ok(response)
 }
 
 async fn post(mut visit: Visit, headers: &HeaderMap, message: Message) -> Handled {

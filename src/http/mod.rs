@@ -3,6 +3,8 @@
 mod admin;
 mod admission;
 mod auth;
+mod console;
+mod cookies;
 mod dialect;
 mod listener;
 mod mcp;
@@ -11,6 +13,7 @@ mod metrics;
 mod notices;
 mod origin;
 mod response;
+mod sign_in;
 
 use std::sync::Arc;
 
@@ -32,6 +35,8 @@ fn router(gateway: Arc<Gateway>) -> Router {
         .route("/metrics", get(metrics::handle))
         .merge(auth::routes())
         .merge(admin::routes())
+        .merge(sign_in::routes())
+        .merge(console::routes())
         .with_state(gateway)
 }
 

@@ -5,67 +5,98 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smol_str::{SmolStr, format_smolstr};
 
-use super::{AccessToken, Principal, Rejection};
+use super::{Issuer, Principal, Rejection};
 use crate::config::{ClaimPath, Config, PrincipalType, Roster};
 use crate::digest::sha256_hex;
 use crate::json::Json;
 
 const MAX_ID_BYTES: usize = 512;
 
-pub fn principal_of(token: &AccessToken, config: &Config) -> Result<Principal, Rejection> {
-    let (settings, claims, roster) = (&token.issuer.settings, &token.claims, &*config.roster);
-    let prefix = settings.prefix_for(&token.issuer.name);
-    // A short prefix, such as the empty one, must not reach into the ids of another issuer.
-    let is_foreign = |id: &str| {
-        let mut prefixes = config.settings.issuers.iter().map(|(name, other)| other.prefix_for(name));
-        prefixes.any(|other| other.len() > prefix.len() && id.starts_with(other.as_str()))
-    };
-    let mut missing = Vec::new();
-    let mut read = |path: &ClaimPath| {
-        let value = find(claims, path)?;
-        missing.extend(value.is_none().then(|| name_of(path)));
-        Ok(value)
-    };
-    let id_in = |value: &Json, path| {
-        let name = value.as_str().filter(|name| {
-            !name.is_empty() && name.len() <= MAX_ID_BYTES && !name.contains(char::is_control)
-        });
-        let id = name.map(|name| format_smolstr!("{prefix}{name}")).ok_or_else(|| malformed(path))?;
-        (!is_foreign(&id)).then_some(id).ok_or(Rejection::Invalid("the id belongs to another issuer"))
-    };
+/// What the claims say, in the roster's names.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Claimed {
+    id: SmolStr,
+    groups: Vec<SmolStr>,
+    scopes: BTreeSet<SmolStr>,
+    acts_for: Option<SmolStr>,
+    missing: Vec<String>,
+}
 
-    let path = &settings.principal_claim;
-    let id = id_in(read(path)?.ok_or_else(|| malformed(path))?, path)?;
-    let path = &settings.scopes_claim;
-    let scopes = strings(read(path)?).ok_or_else(|| malformed(path))?;
-    let scopes: BTreeSet<SmolStr> =
-        scopes.iter().flat_map(|scopes| scopes.split_whitespace()).map(SmolStr::new).collect();
-    if !settings.required_scopes.iter().all(|scope| scopes.contains(scope)) {
-        return Err(Rejection::Scope(settings.required_scopes.join(" ")));
-    }
-    let mut groups = Vec::new();
-    if let Some(path) = &settings.groups_claim {
-        let theirs = strings(read(path)?).ok_or_else(|| malformed(path))?;
-        groups.extend(theirs.iter().filter_map(|group| settings.groups.get(group.as_str()).cloned()));
-    }
-    let acts_for = match &settings.acts_for_claim {
-        Some(path) => read(path)?
-            .map(|user| member(roster, PrincipalType::User, &id_in(user, path)?, Vec::new()))
-            .transpose()?,
-        None => None,
-    };
+impl Claimed {
+    /// An ID token names no scopes, so those that were `granted` come beside it.
+    pub fn read(
+        issuer: &Issuer,
+        claims: &Json,
+        granted: Option<&str>,
+        config: &Config,
+    ) -> Result<Claimed, Rejection> {
+        let settings = &issuer.settings;
+        let prefix = settings.prefix_for(&issuer.name);
+        // A short prefix, such as the empty one, must not reach into the ids of another issuer.
+        let is_foreign = |id: &str| {
+            let mut prefixes = config.settings.issuers.iter().map(|(name, other)| other.prefix_for(name));
+            prefixes.any(|other| other.len() > prefix.len() && id.starts_with(other.as_str()))
+        };
+        let mut missing = Vec::new();
+        let mut read = |path: &ClaimPath| {
+            let value = find(claims, path)?;
+            missing.extend(value.is_none().then(|| name_of(path)));
+            Ok::<_, Rejection>(value)
+        };
+        let id_in = |value: &Json, path| {
+            let name = value.as_str().filter(|name| {
+                !name.is_empty() && name.len() <= MAX_ID_BYTES && !name.contains(char::is_control)
+            });
+            let id = name.map(|name| format_smolstr!("{prefix}{name}")).ok_or_else(|| malformed(path))?;
+            (!is_foreign(&id)).then_some(id).ok_or(Rejection::Invalid("the id belongs to another issuer"))
+        };
 
-    let mut principal = member(roster, settings.principal_type, &id, groups)?;
-    if let Some(user) = acts_for.filter(|user| *user.id() != id) {
-        principal.owner = format_smolstr!("{id}\n{}", user.id());
-        principal.actor.on_behalf_of = Some(user.id().clone());
-        principal.acts_for = Some(Arc::new(user));
+        let path = &settings.principal_claim;
+        let id = id_in(read(path)?.ok_or_else(|| malformed(path))?, path)?;
+        let path = &settings.scopes_claim;
+        let scopes = match granted {
+            Some(scopes) => vec![scopes.into()],
+            None => strings(read(path)?).ok_or_else(|| malformed(path))?,
+        };
+        let scopes: BTreeSet<SmolStr> =
+            scopes.iter().flat_map(|scopes| scopes.split_whitespace()).map(SmolStr::new).collect();
+        if !settings.required_scopes.iter().all(|scope| scopes.contains(scope)) {
+            return Err(Rejection::Scope(settings.required_scopes.join(" ")));
+        }
+        let mut groups = Vec::new();
+        if let Some(path) = &settings.groups_claim {
+            let theirs = strings(read(path)?).ok_or_else(|| malformed(path))?;
+            groups.extend(theirs.iter().filter_map(|group| settings.groups.get(group.as_str()).cloned()));
+        }
+        let acts_for = match &settings.acts_for_claim {
+            Some(path) => read(path)?.map(|user| id_in(user, path)).transpose()?,
+            None => None,
+        };
+        Ok(Claimed { id, groups, scopes, acts_for, missing })
     }
-    let differences = (&principal.owner, &token.issuer.name, &principal.groups, &scopes);
-    principal.variant = Some(sha256_hex(format!("{differences:?}").as_bytes()).into());
-    Ok(Principal { issuer: Some(token.issuer.name.clone()), scopes, missing_claims: missing, ..principal })
+
+    pub fn principal(
+        self,
+        issuer: &SmolStr,
+        kind: PrincipalType,
+        roster: &Roster,
+    ) -> Result<Principal, Rejection> {
+        let Claimed { id, groups, scopes, acts_for, missing } = self;
+        let acts_for =
+            acts_for.map(|user| member(roster, PrincipalType::User, &user, Vec::new())).transpose()?;
+        let mut principal = member(roster, kind, &id, groups)?;
+        if let Some(user) = acts_for.filter(|user| *user.id() != id) {
+            principal.owner = format_smolstr!("{id}\n{}", user.id());
+            principal.actor.on_behalf_of = Some(user.id().clone());
+            principal.acts_for = Some(Arc::new(user));
+        }
+        let differences = (&principal.owner, issuer, &principal.groups, &scopes);
+        principal.variant = Some(sha256_hex(format!("{differences:?}").as_bytes()).into());
+        Ok(Principal { issuer: Some(issuer.clone()), scopes, missing_claims: missing, ..principal })
+    }
 }
 
 /// Nothing, one string, or a list of strings.

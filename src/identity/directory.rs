@@ -8,10 +8,12 @@ use jiff::Timestamp;
 use parking_lot::RwLock;
 use smol_str::SmolStr;
 
+use super::claims::Claimed;
 use super::issuer::claimed_issuer;
+use super::sign_in::Shown;
 use super::{
     AccessToken, Caller, Certificate, Credential, Issuer, Logins, Presented, Principal, Rejection, Secret,
-    claims, dpop,
+    SignIn, dpop,
 };
 use crate::config::{CertificateId, Config, Holder, KeyDigest, PrincipalType};
 
@@ -115,6 +117,11 @@ impl Directory {
         Ok(Caller { principal: self.holder_of(&credential)?, credential, source })
     }
 
+    pub fn identify_sign_in(&self, sign_in: SignIn, source: std::net::IpAddr) -> Result<Caller, Rejection> {
+        let credential = Credential::Cookie(Arc::new(sign_in));
+        Ok(Caller { principal: self.holder_of(&credential)?, credential, source })
+    }
+
     /// The same caller as this directory knows them, if their credential still holds.
     pub fn identify_again(&self, caller: &Caller) -> Option<Caller> {
         let principal =
@@ -158,7 +165,27 @@ impl Directory {
                     .is_some_and(|issuer| Arc::ptr_eq(issuer, &token.issuer));
                 is_configured.then_some(()).ok_or(Rejection::Invalid("the issuer is not known"))?;
                 token.check_still_valid()?;
-                claims::principal_of(token, &self.config).map(Arc::new)
+                let (issuer, roster) = (&token.issuer, &self.config.roster);
+                let claimed = Claimed::read(issuer, &token.claims, None, &self.config)?;
+                claimed.principal(&issuer.name, issuer.settings.principal_type, roster).map(Arc::new)
+            }
+            Credential::Cookie(sign_in) => {
+                sign_in.time_left(&self.config.settings.console)?;
+                self.person_behind(&sign_in.proof.0)
+            }
+        }
+    }
+
+    /// Only a user signs in, so no agent can turn its key into a credential of another kind.
+    fn person_behind(&self, shown: &Shown) -> Result<Arc<Principal>, Rejection> {
+        match shown {
+            Shown::Key(digest) => Some(self.holder_of(&Credential::ApiKey(*digest))?)
+                .filter(|principal| principal.kind == PrincipalType::User)
+                .ok_or(Rejection::Stale("the key is an agent's, and only users sign in")),
+            Shown::Claims { issuer, settings, claimed } => {
+                let same = self.issuers.get(issuer).filter(|issuer| issuer.settings_digest() == *settings);
+                same.ok_or(Rejection::Stale("the issuer's settings have changed"))?;
+                claimed.clone().principal(issuer, PrincipalType::User, &self.config.roster).map(Arc::new)
             }
         }
     }

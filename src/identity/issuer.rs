@@ -20,7 +20,7 @@ use crate::upstream::{Client, Failure, Subject};
 pub(super) const CLOCK_SKEW_SECONDS: u64 = 30;
 
 /// Tokens with made-up key ids must not make the gateway hammer the issuer.
-const REFETCH_GAP: Duration = Duration::from_secs(5);
+pub(super) const REFETCH_GAP: Duration = Duration::from_secs(5);
 
 /// An issuer that cannot be reached cannot withdraw a key, so its keys are not believed for ever.
 const LONGEST_OUTAGE: Duration = Duration::from_hours(1);
@@ -31,10 +31,14 @@ pub struct Issuer {
     pub settings: IssuerSettings,
     /// The text of its `ca` file.
     pub authorities: Option<Vec<u8>>,
-    client: Client,
+    pub(super) client: Client,
+    /// For sign-ins: when it was last asked for, and what came of that.
+    pub(super) metadata: tokio::sync::Mutex<Option<(Instant, Metadata)>>,
     keys: ArcSwap<Vec<Arc<Key>>>,
     fetches: Arc<tokio::sync::Mutex<Fetches>>,
 }
+
+type Metadata = Result<Arc<Json>, Rejection>;
 
 #[derive(Default)]
 struct Fetches {
@@ -107,6 +111,7 @@ impl Issuer {
             settings: settings.clone(),
             client,
             authorities,
+            metadata: Default::default(),
             keys: ArcSwap::default(),
             fetches: Default::default(),
         }
@@ -198,7 +203,11 @@ impl Issuer {
     async fn fetch_keys(&self) -> Result<Vec<Jwk>, Failure> {
         let url = match &self.settings.jwks_url {
             Some(url) => url.clone(),
-            None => self.discover().await?,
+            None => {
+                let metadata = self.discover().await?;
+                let url = metadata.get("jwks_uri").and_then(Json::as_str).filter(|url| is_safe_url(url));
+                url.ok_or(Failure::Malformed("it has no HTTPS `jwks_uri`"))?.to_owned()
+            }
         };
         let set = self.client.get_json(&url, &[]).await?;
         let keys = set.get("keys").and_then(Json::as_array).ok_or(Failure::Malformed("it has no `keys`"))?;
@@ -207,7 +216,7 @@ impl Issuer {
     }
 
     /// OIDC puts the well-known part after the issuer's path, and RFC 8414 before it.
-    async fn discover(&self) -> Result<String, Failure> {
+    pub(super) async fn discover(&self) -> Result<Json, Failure> {
         let issuer = self.settings.url.trim_end_matches('/');
         let (origin, path) =
             issuer.split_at(issuer.match_indices('/').nth(2).map_or(issuer.len(), |(at, _)| at));
@@ -220,14 +229,10 @@ impl Issuer {
                 }
                 fetched => fetched,
             }?;
-        let text = |key| metadata.get(key).and_then(Json::as_str);
-        if text("issuer") != Some(&self.settings.url) {
+        if metadata.get("issuer").and_then(Json::as_str) != Some(&self.settings.url) {
             return Err(Failure::Malformed("its `issuer` is not exactly the configured `url`"));
         }
-        text("jwks_uri")
-            .filter(|url| is_safe_url(url))
-            .map(str::to_owned)
-            .ok_or(Failure::Malformed("it has no HTTPS `jwks_uri`"))
+        Ok(metadata)
     }
 
     fn replace_keys(&self, fetched: &[Jwk]) {

@@ -6,8 +6,10 @@ mod directory;
 mod dpop;
 mod issuer;
 mod login;
+mod oidc;
 mod principal;
 mod replay;
+mod sign_in;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,7 +18,9 @@ pub use certificate::{Certificate, Enrolment};
 pub use directory::Directory;
 pub use issuer::{AccessToken, Issuer};
 pub use login::Logins;
+pub use oidc::Errand;
 pub use principal::Principal;
+pub use sign_in::{Link, Proof, Sealed, SignIn, SpentTickets};
 
 use crate::config::KeyDigest;
 use crate::digest::random_hex;
@@ -37,6 +41,7 @@ enum Credential {
     /// A token from Mastio's login, which stands for the certificate that logged in.
     Login(login::LoginToken),
     Token(Arc<AccessToken>),
+    Cookie(Arc<SignIn>),
 }
 
 /// What a request shows of its sender.
@@ -82,6 +87,14 @@ pub enum Rejection {
     IssuerDown,
     #[error("too many proofs in a short time")]
     TooMany,
+    #[error("the store is not available")]
+    StoreDown,
+}
+
+impl From<crate::store::StoreError> for Rejection {
+    fn from(_: crate::store::StoreError) -> Rejection {
+        Rejection::StoreDown
+    }
 }
 
 impl Caller {
@@ -100,7 +113,12 @@ impl Caller {
             Credential::Certificate(_) => "certificate",
             Credential::Login(_) => "dpop",
             Credential::Token(_) => "token",
+            Credential::Cookie(_) => "cookie",
         }
+    }
+
+    pub fn sign_in(&self) -> Option<&SignIn> {
+        if let Credential::Cookie(sign_in) = &self.credential { Some(sign_in) } else { None }
     }
 
     /// An access token goes along only to be exchanged at its own issuer.

@@ -17,7 +17,7 @@ mod webhook;
 pub use backend::{Backend, BackendReply, BackendRequest};
 pub use client::{Client, read_certificates, read_pem};
 pub use destination::Surroundings;
-pub use environment::Environment;
+pub use environment::{Environment, Marks};
 pub use mask::Mask;
 pub use mcp::{
     Ask, Call, Changes, Content, Health, Interim, Listed, McpServer, Notice, Outbox, Running, Step,

@@ -1,0 +1,98 @@
+//! Signs people in to the console and out of it, each with an audit row.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::{Gateway, Snapshot, Visit};
+use crate::audit::{Details, Entry, event};
+use crate::identity::{Caller, Link, Proof, Rejection, Sealed, SignIn, SpentTickets};
+use crate::mcp::{Peer, Revision};
+use crate::store::Change;
+
+const SIGN_OUT: &str = "logout";
+
+impl Visit {
+    /// Someone at the console, who is on no endpoint's path.
+    pub fn of(gateway: &Arc<Gateway>, caller: Caller) -> Visit {
+        let snapshot = gateway.snapshot();
+        let (peer, endpoint) = (Peer::plain(Revision::MODERN), Arc::clone(&snapshot.catalog.aggregate));
+        Visit { gateway: Arc::clone(gateway), snapshot, caller, peer, endpoint, session: None }
+    }
+}
+
+impl Gateway {
+    /// `method` tells the audit how the person came in.
+    pub async fn sign_in(&self, proof: Proof, method: &str, source: IpAddr) -> Result<Caller, Rejection> {
+        self.sign_in_with(proof, method, source, Vec::new()).await
+    }
+
+    pub async fn sign_in_by_link(&self, text: &str, source: IpAddr) -> Result<Caller, Rejection> {
+        let link = Link::open(&self.keyring, text).ok_or(Rejection::Invalid("the link is not ours"))?;
+        let (_one_at_a_time, spent) = (self.using_link.lock().await, SpentTickets(&*self.store));
+        if link.ticket.has_ended() || spent.has(&link.ticket).await? {
+            return Err(Rejection::Stale("the link has been used, or has expired"));
+        }
+        self.sign_in_with(link.proof, "link", source, spent.spend(&link.ticket).await?).await
+    }
+
+    pub async fn identify_cookie(
+        &self,
+        snapshot: &Snapshot,
+        cookie: &str,
+        source: IpAddr,
+    ) -> Result<Caller, Rejection> {
+        let sign_in =
+            SignIn::open(&self.keyring, cookie).ok_or(Rejection::Stale("the cookie is not ours"))?;
+        if SpentTickets(&*self.store).has(&sign_in.ticket).await? {
+            return Err(Rejection::Stale("its holder has signed out"));
+        }
+        snapshot.directory.identify_sign_in(sign_in, source)
+    }
+
+    pub async fn sign_out(&self, caller: &Caller) -> Result<(), Rejection> {
+        let sign_in = caller.sign_in().ok_or(Rejection::Missing)?;
+        let changes = SpentTickets(&*self.store).spend(&sign_in.ticket).await?;
+        self.record_passage(SIGN_OUT, caller, "console".into(), changes).await
+    }
+
+    /// The secret of the console's client at this issuer, if it has one.
+    pub fn client_secret(&self, snapshot: &Snapshot, issuer: &str) -> Result<Option<String>, Rejection> {
+        let client = snapshot.config.settings.issuers.get(issuer).and_then(|issuer| issuer.sign_in.as_ref());
+        let written = client.and_then(|client| client.client_secret.as_deref());
+        written.map(|text| self.loader.expand(text, snapshot)).transpose().map_err(|fault| {
+            tracing::warn!("the issuer `{issuer}` cannot sign anyone in: {fault}");
+            Rejection::IssuerDown
+        })
+    }
+
+    async fn sign_in_with(
+        &self,
+        proof: Proof,
+        method: &str,
+        source: IpAddr,
+        changes: Vec<Change>,
+    ) -> Result<Caller, Rejection> {
+        let snapshot = self.snapshot();
+        let sign_in = SignIn::new(proof, &snapshot.config.settings.console);
+        let caller = snapshot.directory.identify_sign_in(sign_in, source)?;
+        self.record_passage(event::LOGIN, &caller, format!("console by {method}").into(), changes).await?;
+        Ok(caller)
+    }
+
+    async fn record_passage(
+        &self,
+        event: &str,
+        caller: &Caller,
+        method: SmolStr,
+        changes: Vec<Change>,
+    ) -> Result<(), Rejection> {
+        let entry = Entry {
+            actor: caller.principal().actor.clone(),
+            details: Details { method: Some(method), source: Some(caller.source()), ..Details::default() },
+            ..Entry::by_operator(event, &self.snapshot().digest, None)
+        };
+        self.audit.record(entry, changes).await.map(drop).map_err(|_| Rejection::StoreDown)
+    }
+}
