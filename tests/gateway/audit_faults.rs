@@ -40,7 +40,7 @@ impl Store for Faulty {
 }
 
 async fn serve(dir: &Dir) -> (Arc<Faulty>, Arc<Gateway>, Client) {
-    let store = SledStore::open(&dir.path("db")).unwrap();
+    let store = gatewright::control::open_store(&dir.path("")).unwrap();
     let store =
         Arc::new(Faulty { store, failing: false.into(), stalled: ().into(), commits_begun: 0.into() });
     let loader = Loader::new(dir.path(""), Default::default());

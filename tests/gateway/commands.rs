@@ -101,8 +101,10 @@ async fn the_demo_tells_its_story_and_leaves_other_directories_alone() {
         {"month": "2026-11", "invoiced_total": 13_400, "invoice_count": 2},
     ]);
     assert_eq!(revenue["results"], months);
-    for (days, verdict) in [(30, "ok"), (31, "forbidden")] {
-        let arguments = json!({"account_id": 1, "reason": "down a third", "due_in_days": days});
+    for (account, days, verdict) in
+        [(1, 31, "forbidden"), (1, 30, "ok"), (1, 30, "budget_exceeded"), (2, 30, "ok")]
+    {
+        let arguments = json!({"account_id": account, "reason": "down a third", "due_in_days": days});
         assert_eq!(assistant.call("raise_account_follow_up", arguments).await.verdict(), verdict);
     }
     server.stop().await;

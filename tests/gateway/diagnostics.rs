@@ -92,7 +92,7 @@ async fn mistakes_in_policies() {
         ("pay.refund", "pay.refnud", "refnud", "`pay.refund`"),
         ("Server::\"pay\"", "Server::\"pya\"", "pya", "`pay`"),
         ("@message", "@mesage", "mesage", "`@message`"),
-        ("@message(\"No\")", "@shadow", "shadow", "remove it"),
+        ("@message(\"No\")", "@shadow(\"no\")", "shadow", "remove it"),
         ("@message(\"No\")", "@rate(\"fast\")", "fast", "100/s"),
         ("@message(\"No\")", "@rate(\"1/s\")", "@id", "over_rate"),
         ("\"big\"", "\"binding\"", "@id", "its own `@id`"),

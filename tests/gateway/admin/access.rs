@@ -20,8 +20,14 @@ async fn an_auditor_reads_all_and_an_ordinary_agent_nothing() {
     }
 
     let rows = dir.rows_of("admin_request").await;
-    assert_eq!(rows.len(), 2 * ROUTES.len());
-    for (route, pair) in ROUTES.iter().zip(rows.chunks(2)) {
+    // Deciding a waiting call is an action of its own, with rows of its own.
+    let (decisions, routes): (Vec<_>, Vec<_>) =
+        ROUTES.iter().partition(|route| route.path.contains("/approvals/"));
+    assert_eq!(
+        [rows.len(), dir.rows_of("approval_decision").await.len()],
+        [2 * routes.len(), 2 * decisions.len()]
+    );
+    for (route, pair) in routes.into_iter().zip(rows.chunks(2)) {
         let read = if route.is_read() { "ok" } else { "denied" };
         assert_eq!([&pair[0]["agent_id"], &pair[0]["result"]], ["reader", read]);
         assert_eq!([&pair[1]["agent_id"], &pair[1]["result"]], ["bound", "denied"]);
