@@ -100,7 +100,7 @@ impl Gateway {
     pub(super) async fn drop_expired_charges(&self) -> Result<(), Box<dyn std::error::Error>> {
         let now = millis(Timestamp::now());
         for budget in self.snapshot().policies.budgets() {
-            self.meters.lock().ledger.retain_for(budget.book, budget.spec.window_millis());
+            self.meters.lock().ledger.retain_for(budget.book, budget.spec.window_millis(), now);
         }
         let mut sweep = Some(Sweep::default());
         while let Some(from) = sweep {

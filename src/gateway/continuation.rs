@@ -81,17 +81,16 @@ impl Resumption {
     /// Without a state, the responses answer nothing that was asked, and are left out.
     pub fn apply(self, visit: &Visit, mut outbound: Outbound) -> Result<Outbound, Cause> {
         if let (Outbound::Server(request), Some(sealed)) = (&mut outbound, self.state) {
-            let seal = &visit.gateway.continuations.seal;
-            let state = sealed.as_str().and_then(|sealed| seal.open(&purpose(visit, request), sealed));
-            let (state, paid): (State, Option<SmolStr>) = state.ok_or_else(|| {
-                Cause::new(
-                    reason::INVALID_STATE,
-                    Some("`requestState` is not from this request, or has expired"),
-                )
-            })?;
-            let receipt = paid.and_then(|handle| {
-                visit.gateway.continuations.receipt(&visit.caller.principal().owner, &handle)
-            });
+            let (continuations, owner) = (&visit.gateway.continuations, &visit.caller.principal().owner);
+            let opened: Option<(State, Option<SmolStr>)> =
+                sealed.as_str().and_then(|sealed| continuations.seal.open(&purpose(visit, request), sealed));
+            // Before the decision, so that a call which cannot go on takes no charge and no approval.
+            let (state, paid) =
+                opened.filter(|(state, _)| continuations.can_resume(owner, state)).ok_or_else(|| {
+                    let message = "`requestState` is not from this request, or has been used, or has expired";
+                    Cause::new(reason::INVALID_STATE, Some(message))
+                })?;
+            let receipt = paid.and_then(|handle| continuations.receipt(owner, &handle));
             request.resumed = Some(Box::new(Resumed { responses: self.responses, state, receipt }));
         }
         Ok(outbound)
@@ -119,6 +118,11 @@ impl Continuations {
             handle
         });
         self.seal.close(&purpose(visit, request), &(state, paid), lifetime)
+    }
+
+    fn can_resume(&self, principal: &str, state: &State) -> bool {
+        let State::Held(handle) = state else { return true };
+        self.held.lock().get(principal).is_some_and(|all| all.iter().any(|held| held.handle == *handle))
     }
 
     fn receipt(&self, principal: &str, handle: &str) -> Option<Arc<Receipt>> {

@@ -117,6 +117,8 @@ impl Refusal {
             other => {
                 let advice = if wait.is_some() {
                     "Do not repeat this call before then."
+                } else if matches!(other, reason::TOO_MANY_CHARGES | reason::TOO_MANY_APPROVALS) {
+                    "Tell the user, and try again later."
                 } else if cause.message.is_some() || other == reason::BUDGET_EXCEEDED {
                     "Do not repeat this call unchanged."
                 } else {

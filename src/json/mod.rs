@@ -134,7 +134,7 @@ impl Json {
     /// The same for all ways to write one value: keys are sorted, and each number has one spelling.
     pub fn canonical(&self) -> Json {
         match self {
-            Json::Number(number) => Json::Number(Number(number.canonical().into())),
+            Json::Number(number) => Json::Number(Number(number.canonical())),
             Json::Array(items) => items.iter().map(Json::canonical).collect(),
             Json::Object(object) => {
                 let mut members =

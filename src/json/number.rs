@@ -16,17 +16,23 @@ impl Number {
 
     /// The number times ten to the power `places`, if that is exactly a 64-bit integer.
     pub fn scaled(&self, places: u32) -> Option<i64> {
+        if let Ok(whole) = self.0.parse::<i64>() {
+            return whole.checked_mul(10_i64.checked_pow(places)?);
+        }
         let (digits, exponent) = self.scientific()?;
         let factor = 10_i128.checked_pow(u32::try_from(exponent + i64::from(places)).ok()?)?;
         i64::try_from(digits.parse::<i128>().ok()?.checked_mul(factor)?).ok()
     }
 
     /// One spelling for each value: `7` for `7.0` and `7e0`.
-    pub fn canonical(&self) -> String {
+    pub fn canonical(&self) -> SmolStr {
+        if self.0.parse::<u64>().is_ok() {
+            return self.0.clone();
+        }
         match self.scientific() {
-            Some((digits, zeros @ 0..=40)) => digits + &"0".repeat(zeros.unsigned_abs() as usize),
-            Some((digits, exponent)) => format!("{digits}e{exponent}"),
-            None => self.0.to_string(),
+            Some((digits, zeros @ 0..=40)) => (digits + &"0".repeat(zeros.unsigned_abs() as usize)).into(),
+            Some((digits, exponent)) => format!("{digits}e{exponent}").into(),
+            None => self.0.clone(),
         }
     }
 

@@ -41,6 +41,7 @@ impl Entry {
 
     pub fn write(&self, out: &mut Vec<u8>) {
         let Charge { account, stamp, amount, payer, window_millis } = self.charge;
+        out.reserve(Entry::BYTES);
         out.put_slice(&account.key);
         [account.book, window_millis, amount, stamp].into_iter().for_each(|number| out.put_u64(number));
         out.put_u32(payer);

@@ -17,8 +17,10 @@ pub struct Ledger {
 #[derive(Default)]
 struct Book {
     lines: BTreeMap<Position, Line>,
-    /// The longest window that it has had, so that shortening one and changing it back loses nothing.
+    /// The longest window that it has had of late, so that shortening one and changing it back loses nothing.
     retention_millis: u64,
+    /// When all that was charged under that window has left it.
+    retention_ends: u64,
 }
 
 /// An account's key, and a stamp.
@@ -26,8 +28,8 @@ type Position = ([u8; 16], u64);
 
 #[derive(Clone, Copy)]
 struct Line {
-    /// The account's running total before this line. It wraps, since only differences are read.
-    before: u64,
+    /// The account's running total before this line.
+    before: u128,
     amount: u64,
     payer: u32,
 }
@@ -43,7 +45,7 @@ impl Ledger {
         let mut lines = book.lines.range((account.key, since << SERIAL_BITS)..=(account.key, u64::MAX));
         let Some(((_, stamp), first)) = lines.next() else { return (0, None) };
         let last = lines.next_back().map_or(first, |(_, line)| line);
-        (last.after().wrapping_sub(first.before), Some(stamp >> SERIAL_BITS))
+        ((last.after() - first.before).try_into().unwrap_or(u64::MAX), Some(stamp >> SERIAL_BITS))
     }
 
     pub fn share_of(&self, payer: u32) -> usize {
@@ -52,12 +54,17 @@ impl Ledger {
 
     /// Stamps the charge, and enters it. If the clock has gone back, it counts from the account's last charge.
     pub fn charge(&mut self, charge: Charge, now: u64) -> Charge {
+        self.enter(Charge { stamp: now << SERIAL_BITS, ..charge })
+    }
+
+    /// Under its own stamp, unless its account has that one already, or a later one.
+    fn enter(&mut self, charge: Charge) -> Charge {
         let (book, key) = (self.books.entry(charge.account.book).or_default(), charge.account.key);
         let last = book.lines.range((key, 0)..=(key, u64::MAX)).next_back();
-        let stamp = last.map_or(0, |((_, stamp), _)| stamp + 1).max(now << SERIAL_BITS);
+        let stamp = last.map_or(0, |((_, stamp), _)| stamp + 1).max(charge.stamp);
         let before = last.map_or(0, |(_, line)| line.after());
         book.lines.insert((key, stamp), Line { before, amount: charge.amount, payer: charge.payer });
-        book.retention_millis = book.retention_millis.max(charge.window_millis);
+        book.retain_for(charge.window_millis, stamp >> SERIAL_BITS);
         *self.shares.entry(charge.payer).or_default() += 1;
         Charge { stamp, ..charge }
     }
@@ -67,7 +74,7 @@ impl Ledger {
         let Some(book) = self.books.get_mut(&charge.account.book) else { return };
         let Some(line) = book.lines.remove(&position) else { return };
         for (_, later) in book.lines.range_mut(position..=(position.0, u64::MAX)) {
-            later.before = later.before.wrapping_sub(line.amount);
+            later.before -= u128::from(line.amount);
         }
         release(&mut self.shares, line.payer);
     }
@@ -77,21 +84,17 @@ impl Ledger {
         entries.sort_unstable();
         for equal in entries.chunk_by(|left, right| left.charge == right.charge) {
             let refunds = equal.iter().filter(|entry| entry.is_refund).count();
-            match equal.first() {
-                Some(Entry { charge, .. }) if 2 * refunds < equal.len() => {
-                    _ = self.charge(*charge, charge.millis())
-                }
-                Some(Entry { charge, .. }) if 2 * refunds > equal.len() => self.refund(charge),
-                _ => {}
+            let mut charges = equal.iter().map(|entry| entry.charge);
+            match equal.len().checked_sub(2 * refunds) {
+                Some(standing) => charges.take(standing).for_each(|charge| _ = self.enter(charge)),
+                None => charges.next().iter().for_each(|charge| self.refund(charge)),
             }
         }
     }
 
     /// Keeps a book's charges for a window that has grown since they were made.
-    pub fn retain_for(&mut self, book: u64, window_millis: u64) {
-        self.books
-            .entry(book)
-            .and_modify(|book| book.retention_millis = book.retention_millis.max(window_millis));
+    pub fn retain_for(&mut self, book: u64, window_millis: u64, now: u64) {
+        self.books.entry(book).and_modify(|book| book.retain_for(window_millis, now));
     }
 
     /// The millisecond from which no window needs the charge.
@@ -125,9 +128,18 @@ impl Ledger {
     }
 }
 
+impl Book {
+    fn retain_for(&mut self, window_millis: u64, now: u64) {
+        if window_millis >= self.retention_millis || self.retention_ends <= now {
+            self.retention_millis = window_millis;
+            self.retention_ends = self.retention_ends.max(now + window_millis);
+        }
+    }
+}
+
 impl Line {
-    fn after(&self) -> u64 {
-        self.before.wrapping_add(self.amount)
+    fn after(&self) -> u128 {
+        self.before + u128::from(self.amount)
     }
 }
 
@@ -135,5 +147,48 @@ fn release(shares: &mut HashMap<u32, usize>, payer: u32) {
     match shares.get_mut(&payer) {
         Some(count @ 2..) => *count -= 1,
         _ => _ = shares.remove(&payer),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ACCOUNT: Account = Account { book: 1, key: [0; 16] };
+
+    fn charge(account: Account, amount: u64, window_millis: u64) -> Charge {
+        Charge { account, stamp: 0, amount, payer: 0, window_millis }
+    }
+
+    fn charges_after_sweep(ledger: &mut Ledger, now: u64) -> usize {
+        std::iter::successors(Some(Sweep::default()), |from| ledger.sweep(*from, now)).for_each(drop);
+        ledger.charges()
+    }
+
+    #[test]
+    fn a_shortened_window_stops_holding_charges_once_the_old_one_has_passed() {
+        let mut ledger = Ledger::default();
+        ledger.charge(charge(ACCOUNT, 1, 1_000), 0);
+        ledger.charge(charge(ACCOUNT, 1, 10), 900);
+        assert_eq!(charges_after_sweep(&mut ledger, 999), 2);
+        ledger.charge(charge(ACCOUNT, 1, 10), 1_000);
+        assert_eq!(charges_after_sweep(&mut ledger, 1_000), 1);
+    }
+
+    #[test]
+    fn a_sweep_in_steps_reaches_every_account() {
+        let mut ledger = Ledger::default();
+        for number in 0..10_000_u128 {
+            let account = Account { book: (number % 2) as u64, key: number.to_be_bytes() };
+            ledger.charge(charge(account, 1, 10), (number % 5) as u64);
+        }
+        assert_eq!([9, 12, 14].map(|now| charges_after_sweep(&mut ledger, now)), [10_000, 4_000, 0]);
+    }
+
+    #[test]
+    fn a_total_too_large_to_hold_does_not_wrap() {
+        let mut ledger = Ledger::default();
+        (0..4).for_each(|now| _ = ledger.charge(charge(ACCOUNT, 1 << 62, 10), now));
+        assert_eq!([0, 1].map(|since| ledger.total(ACCOUNT, since).0), [u64::MAX, 3 << 62]);
     }
 }

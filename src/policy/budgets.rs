@@ -33,6 +33,8 @@ pub struct Gauge<'a> {
     pub budget: &'a Budget,
     /// The account, and what the call adds to it; or what is wrong with the arguments.
     pub measure: Result<(Account, u64), String>,
+    /// False if the call meets it only through `@shadow` policies. What is wrong then refuses nothing.
+    pub is_enforced: bool,
 }
 
 /// Finds the budgets, and notes on each target those whose `@counts` names it.
@@ -98,38 +100,39 @@ pub fn locate<'a>(argument: &'a Argument, fields: &'a Fields) -> Option<(&'a [Sm
 }
 
 impl<'a> Slice<'a> {
-    /// The budgets that the call adds to if it is allowed, and those that its policies only read.
-    pub(super) fn budgets(&self) -> Vec<(&'a Budget, bool)> {
-        let in_scope = || self.rules.iter().chain(&self.shadows).filter(|rule| rule.is_metered);
-        let own = in_scope().filter(|rule| {
-            self.target.is_call()
-                && rule.annotations.budget.as_ref().is_some_and(|spec| spec.counts.is_empty())
-        });
-        let charged = own.map(|rule| &rule.id).chain(&self.target.counted_by).map(|id| (id, true));
-        let read = in_scope().flat_map(|rule| rule.meters_read("spent")).map(|id| (id, false));
-        let mut found: Vec<(&Budget, bool)> = Vec::new();
-        for (id, is_charged) in charged.chain(read) {
-            if found.iter().all(|(budget, _)| budget.id != *id) {
-                found.extend(self.policies.budget(id).map(|budget| (budget, is_charged)));
-            }
-        }
-        found
+    /// The budgets that these of its rules read. One may come more than once.
+    pub(super) fn budgets_read_by(&self, rules: &[&'a Rule]) -> impl Iterator<Item = &'a Budget> {
+        let ids = rules.iter().filter(|rule| rule.is_metered).flat_map(|rule| rule.meters_read("spent"));
+        ids.filter_map(|id| self.policies.budget(id))
     }
 
+    /// The budgets that the call adds to if it is allowed, and those that its policies only read.
     pub(super) fn gauges(
         &self,
         call: &Coordinates<'_>,
         arguments: &Json,
         hash: &KeyedHash,
     ) -> Vec<Gauge<'a>> {
-        let fields = self.target.fields();
-        let gauges = self.budgets().into_iter().map(|(budget, is_charged)| {
-            let measure = budget.account(call, arguments, fields, hash).and_then(|account| {
-                Ok((account, if is_charged { budget.amount(arguments, fields)? } else { 0 }))
-            });
-            Gauge { budget, measure }
+        let own = self.rules.iter().chain(&self.shadows).filter(|rule| {
+            self.target.is_call()
+                && rule.annotations.budget.as_ref().is_some_and(|spec| spec.counts.is_empty())
         });
-        gauges.collect()
+        let charged = own.map(|rule| &rule.id).chain(&self.target.counted_by);
+        let (fields, mut gauges) = (self.target.fields(), Vec::<Gauge<'a>>::new());
+        let mut add = |budget: &'a Budget, is_charged: bool, is_enforced: bool| {
+            if gauges.iter().all(|gauge| gauge.budget.id != budget.id) {
+                let measure = budget.account(call, arguments, fields, hash).and_then(|account| {
+                    Ok((account, if is_charged { budget.amount(arguments, fields)? } else { 0 }))
+                });
+                gauges.push(Gauge { budget, measure, is_enforced });
+            }
+        };
+        charged
+            .filter_map(|id| self.policies.budget(id))
+            .for_each(|budget| add(budget, true, !budget.is_shadow));
+        self.budgets_read_by(&self.rules).for_each(|budget| add(budget, false, true));
+        self.budgets_read_by(&self.shadows).for_each(|budget| add(budget, false, false));
+        gauges
     }
 }
 
@@ -144,11 +147,12 @@ impl Budget {
     ) -> Result<Account, String> {
         let text_of = |key| match self.value(key, arguments, fields)?.1 {
             Json::Number(number) => Ok(number.canonical()),
-            other => Ok(other.scalar_text().unwrap_or_default().to_owned()),
+            Json::String(text) => Ok(text.clone()),
+            other => Ok(other.scalar_text().unwrap_or_default().into()),
         };
-        let values: Vec<String> = self.spec.keys.iter().map(text_of).collect::<Result<_, String>>()?;
+        let values: Vec<SmolStr> = self.spec.keys.iter().map(text_of).collect::<Result<_, String>>()?;
         let fixed = self.spec.per.key(call).map(|part| part.map_or("", SmolStr::as_str));
-        let digest = hash.of(fixed.into_iter().chain(values.iter().map(String::as_str)).map(str::as_bytes));
+        let digest = hash.of(fixed.into_iter().chain(values.iter().map(SmolStr::as_str)).map(str::as_bytes));
         Ok(Account { book: self.book, key: digest.first_chunk().copied().unwrap_or_default() })
     }
 

@@ -45,10 +45,10 @@ impl Policies {
         for (slice, name) in
             tools.filter_map(|(tool, name)| Some((self.slice(principal, Action::Tool(tool))?, name)))
         {
-            let is_read = |budget: &Budget| {
-                slice.rules.iter().any(|rule| rule.meters_read("spent").any(|id| *id == budget.id))
-            };
-            for (budget, _) in slice.budgets().into_iter().filter(|(budget, _)| is_read(budget)) {
+            let mut budgets = Vec::from_iter(slice.budgets_read_by(&slice.rules));
+            budgets.sort_by_key(|budget| &budget.id);
+            budgets.dedup_by_key(|budget| budget.book);
+            for budget in budgets {
                 let call = slice.coordinates(principal, given);
                 let account = budget
                     .account(&call, arguments.unwrap_or(&Json::Null), slice.target.fields(), &meters.hash)
