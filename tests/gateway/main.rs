@@ -14,6 +14,7 @@ mod credentials;
 mod diagnostics;
 mod identity;
 mod mastio;
+mod meters;
 mod modern;
 mod pins;
 mod policies;

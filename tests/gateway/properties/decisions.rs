@@ -121,7 +121,7 @@ fn plain_entities() -> Entities {
     Entities::from_json_value(all.into(), None).unwrap()
 }
 
-fn load(policies: &str) -> (Catalog, Directory, Policies) {
+pub fn load(policies: &str) -> (Catalog, Directory, Policies) {
     let dir = Dir::empty();
     dir.policy(policies);
     dir.write("policies/roster.toml", ROSTER);

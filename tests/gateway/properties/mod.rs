@@ -1,5 +1,6 @@
 //! Property tests. They are seeded, so each run tries the same cases; `PROPTEST_RNG_SEED` picks others.
 
+mod budgets;
 mod decisions;
 mod json;
 
