@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::credentials::{self, Entry};
-use crate::directory::{AGENTS, Scale, key_of};
+use crate::directory::{AGENTS, BUDGET_LIMIT, Scale, key_of};
 use crate::driver::{Call, Load, open_session};
 use crate::echo::{LARGE_RESULT_BYTES, MARKER, prose};
 use crate::process::Process;
+
+const ACCOUNT: u64 = 48_213;
 
 pub struct Case {
     pub name: &'static str,
@@ -18,6 +20,8 @@ pub struct Case {
     upstream_path: &'static str,
     /// The message that the agent with this number sends.
     message: fn(usize) -> Value,
+    /// Each call is for an account that no call has had before.
+    has_new_accounts: bool,
     expected: &'static str,
     least_reply_bytes: usize,
 }
@@ -31,6 +35,7 @@ pub fn small() -> Case {
         path: "/v1/mcp",
         upstream_path: "/mcp",
         message: |_| call("echo.tool0", small_arguments()),
+        has_new_accounts: false,
         expected: MARKER,
         least_reply_bytes: 0,
     }
@@ -38,6 +43,19 @@ pub fn small() -> Case {
 
 pub fn with_token() -> Case {
     Case { name: "small call, RS256 token", entry: Entry::Token, ..small() }
+}
+
+pub fn on_accounts(scale: Scale, has_new_accounts: bool) -> Case {
+    Case { scale, has_new_accounts, ..small() }
+}
+
+/// Shows that the budget is in force.
+pub fn over_budget() -> Case {
+    Case {
+        message: |_| call("echo.tool0", json!({"account": BUDGET_LIMIT + 1})),
+        expected: "budget_exceeded",
+        ..small()
+    }
 }
 
 pub fn all() -> Vec<Case> {
@@ -111,7 +129,7 @@ fn call(tool: &str, arguments: Value) -> Value {
 
 /// 100 bytes.
 fn small_arguments() -> Value {
-    json!({"account": 48213, "note": "Check the last three invoices before the quarterly review with the owners."})
+    json!({"account": ACCOUNT, "note": "Check the last three invoices before the quarterly review with the owners."})
 }
 
 impl Case {
@@ -123,6 +141,9 @@ impl Case {
             if let Entry::Token | Entry::Dpop = self.entry {
                 let is_bound = self.entry == Entry::Dpop;
                 call.use_token(credentials::token(agent, is_bound), is_bound);
+            }
+            if self.has_new_accounts {
+                call.count_up_in_place_of(ACCOUNT);
             }
             if self.path.starts_with("/api/") {
                 call.headers.insert("mcp-session-id", open_session(gateway.address, &call).await);

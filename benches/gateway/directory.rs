@@ -9,11 +9,14 @@ use serde_json::json;
 use crate::credentials::{CERTIFICATE, Entry};
 
 pub const AGENTS: usize = 1_000;
+pub const BUDGET_LIMIT: u64 = 100_000_000_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Scale {
     /// 10 tools on a server.
     Usual,
+    /// The same, with a budget that goes by an argument and sums one.
+    Budgeted,
     /// 1,000 tools, and 10,000 more policies.
     Large,
 }
@@ -57,7 +60,12 @@ pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale, entry: Entry) {
         ("cert.pem", CERTIFICATE.cert.pem()),
         ("key.pem", CERTIFICATE.signing_key.serialize_pem()),
     ];
-    let more = (scale == Scale::Large).then(|| ("policies/more.cedar", (0..10_000).map(policy).collect()));
+    let more = match scale {
+        Scale::Usual => String::new(),
+        Scale::Budgeted => budget(),
+        Scale::Large => (0..10_000).map(policy).collect(),
+    };
+    let more = [("policies/more.cedar", more)];
     for (name, text) in files.into_iter().chain(more).filter(|(_, text)| !text.is_empty()) {
         let path = dir.join(name);
         std::fs::create_dir_all(path.parent().expect("a folder")).expect("a writable directory");
@@ -77,6 +85,14 @@ fn roster() -> String {
     let groups = (0..50).map(|team| format!("[groups.team{team}]\n{grants}"));
     let rest = "[roles.analyst]\nread = [\"invoice\"]\n[automations.raise]\napp = \"crm\"\nrole = 3\n";
     agents.chain(groups).collect::<String>() + rest
+}
+
+fn budget() -> String {
+    format!(
+        r#"@id("spend") @budget("24h") @sum("args.account") @per("args.account")
+        forbid (principal, action == Action::"echo.tool0", resource)
+        when {{ context.spent.spend > {BUDGET_LIMIT} }};"#
+    )
 }
 
 /// Each tool gets a rule for everyone, and each agent one for every tool, so two more rules read the

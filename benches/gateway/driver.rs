@@ -1,6 +1,7 @@
 //! Sends a fixed number of calls over keep-alive connections, and checks every reply.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -20,6 +21,8 @@ pub struct Call {
     body: Bytes,
     /// The token for which each request needs a new DPoP proof.
     bound_token: Option<String>,
+    /// The place in the body where each request has a new number.
+    counter: Option<Range<usize>>,
 }
 
 #[derive(Clone)]
@@ -37,7 +40,7 @@ impl Call {
         headers.insert("content-type", HeaderValue::from_static("application/json"));
         headers.insert("accept", HeaderValue::from_static("application/json, text/event-stream"));
         headers.insert("api-key", key.parse().expect("a header value"));
-        Call { path, headers, body: body.into(), bound_token: None }
+        Call { path, headers, body: body.into(), bound_token: None, counter: None }
     }
 
     pub fn use_token(&mut self, token: String, is_bound: bool) {
@@ -47,8 +50,22 @@ impl Call {
         self.bound_token = is_bound.then_some(token);
     }
 
+    pub fn count_up_in_place_of(&mut self, number: u64) {
+        let digits = number.to_string();
+        let start = memchr::memmem::find(&self.body, digits.as_bytes()).expect("the number");
+        self.counter = Some(start..start + digits.len());
+    }
+
+    fn next_body(&self) -> Bytes {
+        static COUNT: AtomicUsize = AtomicUsize::new(1);
+        let Some(place) = self.counter.clone() else { return self.body.clone() };
+        let mut body = self.body.to_vec();
+        body.splice(place, COUNT.fetch_add(1, Ordering::Relaxed).to_string().into_bytes());
+        body.into()
+    }
+
     async fn send(&self, connection: &mut SendRequest<Full<Bytes>>) -> Response<Bytes> {
-        let mut request = Request::post(self.path).body(Full::new(self.body.clone())).expect("a request");
+        let mut request = Request::post(self.path).body(Full::new(self.next_body())).expect("a request");
         *request.headers_mut() = self.headers.clone();
         if let Some(token) = &self.bound_token {
             request

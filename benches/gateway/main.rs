@@ -14,6 +14,7 @@ mod process;
 use std::net::SocketAddr;
 
 use cases::Case;
+use directory::Scale;
 use process::Process;
 
 const ROUNDS: usize = 5;
@@ -42,6 +43,9 @@ async fn main() {
     }
     if wanted("token against key") {
         token_against_key(upstream).await;
+    }
+    if wanted("budget against none") {
+        budget_against_none(upstream).await;
     }
     if wanted("latency") {
         latency(upstream, &nginx).await;
@@ -73,10 +77,34 @@ async fn compare(case: &Case, upstream: SocketAddr, nginx: &Process) {
 }
 
 async fn token_against_key(upstream: SocketAddr) {
+    let ratio = cost_ratio(upstream, [cases::with_token(), cases::small()], 0).await;
+    println!("\nA call with a repeated RS256 token costs {ratio:.2} times one with an API key.");
+}
+
+async fn budget_against_none(upstream: SocketAddr) {
+    println!("\n| The budget starts with | Cost against the same call without a budget |\n|---|---|");
+    for (state, earlier_calls, has_new_accounts) in [
+        ("nothing", 0, false),
+        ("a million live keys", 1_000_000, true),
+        ("a million calls in one window", 1_000_000, false),
+    ] {
+        let sides = [Scale::Budgeted, Scale::Usual].map(|scale| cases::on_accounts(scale, has_new_accounts));
+        println!("| {state} | {:.2} |", cost_ratio(upstream, sides, earlier_calls).await);
+    }
+}
+
+/// The first case's CPU per call over the second's, in alternating rounds. Both get the earlier calls,
+/// so that their audits are equally long.
+async fn cost_ratio(upstream: SocketAddr, cases: [Case; 2], earlier_calls: usize) -> f64 {
     let mut sides = Vec::new();
-    for case in [cases::with_token(), cases::small()] {
+    for case in cases {
         let gateway = Process::gateway(upstream, &case).await;
-        sides.push((case.load(&gateway).await, gateway, Vec::new()));
+        let load = case.load(&gateway).await;
+        driver::run(gateway.address, &load, CONNECTIONS, earlier_calls).await;
+        if case.scale == Scale::Budgeted {
+            driver::run(gateway.address, &cases::over_budget().load(&gateway).await, 1, 1).await;
+        }
+        sides.push((load, gateway, Vec::new()));
     }
     for round in 0..=2 * ROUNDS {
         for (load, gateway, costs) in &mut sides {
@@ -84,11 +112,8 @@ async fn token_against_key(upstream: SocketAddr) {
             costs.extend((round > 0).then_some(cost.cpu_micros));
         }
     }
-    let ratio = sides.into_iter().map(|(.., costs)| median(costs)).reduce(|token, key| token / key);
-    println!(
-        "\nA call with a repeated RS256 token costs {:.2} times one with an API key.",
-        ratio.expect("two sides")
-    );
+    let costs = sides.into_iter().map(|(.., costs)| median(costs));
+    costs.reduce(|first, second| first / second).expect("two sides")
 }
 
 async fn latency(upstream: SocketAddr, nginx: &Process) {
