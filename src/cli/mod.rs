@@ -14,14 +14,14 @@ mod serve;
 mod shadow;
 mod watch;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use tracing_subscriber::EnvFilter;
 
 use crate::control::Operator;
+use crate::gateway::LoadError;
 
 /// An MCP gateway: Cedar decides every call, and a durable audit records it.
 #[derive(Parser)]
@@ -33,6 +33,9 @@ struct Cli {
     /// The gateway directory
     #[arg(long, global = true, default_value = ".")]
     dir: PathBuf,
+    /// The format of the log on standard error
+    #[arg(long, global = true, env = "GATEWRIGHT_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -94,10 +97,8 @@ type Done = Result<Exit, Error>;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let filter = EnvFilter::try_from_env("GATEWRIGHT_LOG").unwrap_or_else(|_| "gatewright=info".into());
-    let log =
-        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
-    log.with_ansi(std::io::stderr().is_terminal()).init();
+    let log_format = cli.log_format;
+    crate::telemetry::start_logging(log_format == Format::Json);
 
     // With one core, a work-stealing scheduler only costs.
     let mut runtime = match std::thread::available_parallelism().map_or(1, usize::from) {
@@ -106,10 +107,10 @@ pub fn main() -> ExitCode {
     };
     let done =
         runtime.enable_all().build().map_err(Error::from).and_then(|runtime| runtime.block_on(run(cli)));
-    ExitCode::from(done.unwrap_or_else(report) as u8)
+    ExitCode::from(done.unwrap_or_else(|error| report(error, log_format)) as u8)
 }
 
-async fn run(Cli { dir, command }: Cli) -> Done {
+async fn run(Cli { dir, command, .. }: Cli) -> Done {
     match command {
         Command::Demo(options) => demo::run(&dir, options).await,
         Command::Init(options) => init::run(&dir, &options),
@@ -136,7 +137,7 @@ async fn connect(dir: &std::path::Path) -> Result<Operator, Error> {
     }
 }
 
-fn report(error: Error) -> Exit {
+fn report(error: Error, log_format: Format) -> Exit {
     // The reader of the output has seen enough, as with `| head`.
     if error
         .downcast_ref::<std::io::Error>()
@@ -146,7 +147,14 @@ fn report(error: Error) -> Exit {
     }
     let text = error.to_string();
     let (details, last_line) = text.rsplit_once('\n').unwrap_or(("", &text));
-    eprintln!("{details}{}error: {last_line}", if details.is_empty() { "" } else { "\n" });
+    match (log_format, error.downcast_ref::<LoadError>()) {
+        (Format::Text, _) => {
+            eprintln!("{details}{}error: {last_line}", if details.is_empty() { "" } else { "\n" })
+        }
+        // The details quote the files, which may hold a secret.
+        (Format::Json, Some(error)) => tracing::error!("{}", error.summary()),
+        (Format::Json, None) => tracing::error!("{last_line}"),
+    }
     if error.is::<crate::store::StoreError>() { Exit::Undecided } else { Exit::Unusable }
 }
 

@@ -23,6 +23,7 @@ pub struct Settings {
     pub console: ConsoleSettings,
     pub budgets: BudgetSettings,
     pub approvals: ApprovalSettings,
+    pub traces: Option<TraceSettings>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -85,6 +86,25 @@ pub struct ApprovalSettings {
     pub webhook: Option<SinkSettings>,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TraceSettings {
+    pub collector: SinkSettings,
+    /// Of the calls that come without a trace context. Those with one keep their caller's choice.
+    #[serde(default = "all", deserialize_with = "ratio")]
+    pub sample_ratio: f64,
+}
+
+fn all() -> f64 {
+    1.0
+}
+
+fn ratio<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    Some(f64::deserialize(deserializer)?)
+        .filter(|ratio| (0.0..=1.0).contains(ratio))
+        .ok_or_else(|| serde::de::Error::custom("not a ratio, expected a number from 0 to 1"))
+}
+
 /// A URL that the gateway posts to. Its strings may hold references to secrets.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -100,7 +120,8 @@ pub struct SinkSettings {
 impl Settings {
     /// Each with its path in the file.
     pub fn sinks(&self) -> impl Iterator<Item = (Vec<&str>, &SinkSettings)> {
-        self.approvals.webhook.iter().map(|sink| (vec!["approvals", "webhook"], sink))
+        let traces = self.traces.iter().map(|traces| (vec!["traces", "collector"], &traces.collector));
+        self.approvals.webhook.iter().map(|sink| (vec!["approvals", "webhook"], sink)).chain(traces)
     }
 }
 

@@ -18,8 +18,8 @@ use super::resolve::Outbound;
 use super::{Refusal, Visit, builtin};
 use crate::audit::{Details, OpenCall, Outcome};
 use crate::json::Json;
-use crate::mcp::{Answer, Peer, bridge, tool_text};
-use crate::telemetry::Observation;
+use crate::mcp::{Answer, Members, Peer, bridge, tool_text};
+use crate::telemetry::{CallersTrace, Carrier, Observation};
 use crate::upstream::{BackendReply, Call, Failure, Subscription};
 
 const INTERIM_BACKLOG: usize = 16;
@@ -32,6 +32,7 @@ pub struct Delivery {
     pub progress_token: Option<Json>,
     /// Stops the call. Its row then says `cancelled`.
     pub cancel: Arc<CancellationToken>,
+    pub trace: Option<Box<CallersTrace>>,
 }
 
 pub enum Event {
@@ -75,20 +76,22 @@ enum Reply {
 }
 
 pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery, mut observation: Observation) -> Exchange {
-    observation.admit();
-    let Delivery { streams, progress_token, cancel } = delivery;
+    let (call, outbound, mut reservation) = recorded.into_parts();
+    observation.note_audit_row(call.seq());
+    let trace = observation.admit();
+    let Delivery { streams, progress_token, cancel, .. } = delivery;
     let (sender, interim) = streams.then(|| mpsc::channel(INTERIM_BACKLOG)).unzip();
     let line = Line { sender, progress_token: progress_token.filter(|_| streams) };
     let (tasks, cancel_on_drop) =
         (visit.gateway.tasks.clone(), visit.peer.revision.is_modern().then(|| cancel.clone()));
     let running = async move {
-        let (call, outbound, mut reservation) = recorded.into_parts();
         reservation.set_out(!cancel.is_cancelled());
-        let reply = cancel.run_until_cancelled(send(&visit, outbound, &line, &reservation)).await?;
+        let reply = cancel.run_until_cancelled(send(&visit, outbound, &line, &reservation, trace)).await?;
         reservation.set_out(!matches!(&reply, Err(Trouble::Upstream(failure)) if !failure.may_have_run()));
         if reservation.awaits_success() && reply.as_ref().is_ok_and(Reply::is_success) {
             Box::pin(reservation.succeed()).await;
         }
+        observation.note_tool_error(|| reply.as_ref().is_ok_and(Reply::is_tool_error));
         Some(conclude(call, observation, reply))
     };
     Exchange {
@@ -106,19 +109,22 @@ async fn send(
     outbound: Outbound,
     line: &Line,
     reservation: &Reservation,
+    trace: Option<Arc<Carrier>>,
 ) -> Result<Reply, Trouble> {
     let upstreams = &visit.snapshot.upstreams;
     let missing = || Failure::Unreachable("it is not configured".into());
     Ok(match outbound {
         Outbound::Backend { connector, request } => Reply::Backend(
-            Box::pin(
-                upstreams.backends.get(&connector).ok_or_else(missing)?.send(request, &visit.caller.behalf()),
-            )
+            Box::pin(upstreams.backends.get(&connector).ok_or_else(missing)?.send(
+                request,
+                &visit.caller.behalf(),
+                trace.as_deref(),
+            ))
             .await?,
         ),
         Outbound::Server(request) => {
             let server = upstreams.servers.get(&request.server).ok_or_else(missing)?;
-            Reply::Mcp(Relay { visit, line, server, request, reservation }.run().await?, None)
+            Reply::Mcp(Relay { visit, line, server, request, reservation, trace }.run().await?, None)
         }
         Outbound::Subscription { server, uri, outbox } => {
             let server = upstreams.servers.get(&server).ok_or_else(missing)?;
@@ -199,6 +205,12 @@ fn conclude(
 }
 
 impl Reply {
+    fn is_tool_error(&self) -> bool {
+        let Reply::Mcp(Answer::Result(result), _) = self else { return false };
+        Members::parse(result)
+            .is_some_and(|members| members.all("isError").any(|flag| flag == "true".as_bytes()))
+    }
+
     fn is_success(&self) -> bool {
         match self {
             Reply::Mcp(Answer::Result(result), _) => bridge::is_success(result),

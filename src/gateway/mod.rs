@@ -178,6 +178,7 @@ impl Gateway {
         self.audit
             .later(Some(Entry::by_operator(event::GATEWAY_STOP, &self.snapshot().digest, None)), Vec::new());
         self.close().await;
+        self.telemetry.stop().await;
     }
 
     pub async fn close(&self) {

@@ -14,7 +14,7 @@ use crate::catalog::Endpoint;
 use crate::identity::{Caller, Rejection};
 use crate::mcp::{Peer, Revision};
 use crate::policy::Purpose;
-use crate::telemetry::Observation;
+use crate::telemetry::{Collector, Observation};
 
 /// Who is asking, where, and under which configuration.
 #[derive(Clone)]
@@ -28,8 +28,8 @@ pub struct Visit {
 }
 
 impl Visit {
-    pub async fn perform(self, operation: Operation, delivery: Delivery) -> Result<Exchange, Refusal> {
-        let mut observation = self.gateway.telemetry.observe(method_of(&operation));
+    pub async fn perform(self, operation: Operation, mut delivery: Delivery) -> Result<Exchange, Refusal> {
+        let mut observation = self.observe(&operation, &mut delivery);
         let attempt = resolve::resolve(&self, operation);
         observation.is_about(attempt.tool.map(|tool| &tool.id), attempt.details.resource_id.as_ref());
         let permit = match judge::decide(&self, attempt, Purpose::Attempt) {
@@ -45,10 +45,26 @@ impl Visit {
         }
     }
 
+    fn observe(&self, operation: &Operation, delivery: &mut Delivery) -> Observation {
+        let collector = self.snapshot.config.settings.traces.as_ref().and_then(|traces| {
+            let sink = self.snapshot.upstreams.sinks.get("traces.collector")?;
+            Some(Collector { sink, sample_ratio: traces.sample_ratio })
+        });
+        let mut observation =
+            self.gateway.telemetry.observe(method_of(operation), delivery.trace.take(), collector);
+        observation.note(&[
+            ("mcp.protocol.version", self.peer.revision.as_str()),
+            ("gatewright.endpoint", &self.endpoint.key),
+            ("gatewright.principal", &self.caller.principal().actor.agent_id),
+        ]);
+        observation
+    }
+
     /// Operators get the audit's reason, which the caller is not always told.
-    async fn refuse(&self, denial: Denial, observation: Observation) -> Refusal {
+    async fn refuse(&self, denial: Denial, mut observation: Observation) -> Refusal {
         let reason = denial.cause.reason.clone();
         let refusal = self.record_denial(denial).await;
+        refusal.audit_seq.into_iter().for_each(|seq| observation.note_audit_row(seq));
         match refusal.kind {
             RefusalKind::AuditUnavailable => observation.end(Outcome::Error, Some(refusal.reason.clone())),
             _ => observation.end(Outcome::Denied, Some(reason)),

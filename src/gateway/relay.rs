@@ -16,6 +16,7 @@ use crate::json::{Json, Object};
 use crate::mcp::bridge::{self, InputRequired};
 use crate::mcp::{self, Answer, InputKind, Members};
 use crate::object;
+use crate::telemetry::Carrier;
 use crate::upstream::{Ask, Call, Failure, Interim, McpServer, Running, Step};
 
 /// How often one request may have its client asked for input.
@@ -30,6 +31,7 @@ pub struct Relay<'a> {
     pub server: &'a Arc<McpServer>,
     pub request: ToServer,
     pub reservation: &'a Reservation,
+    pub trace: Option<Arc<Carrier>>,
 }
 
 enum Paused {
@@ -100,6 +102,7 @@ impl Relay<'_> {
             peer: self.visit.peer_towards(self.server),
             wants_progress: self.line.progress_token.is_some(),
             outbox: self.visit.session.as_ref().map(|session| session.live.outbox.clone()),
+            trace: self.trace.clone(),
         })
     }
 

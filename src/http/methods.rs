@@ -11,6 +11,7 @@ use crate::gateway::{Answered, Delivery, Event, List, Live, MAX_SUBSCRIPTIONS, O
 use crate::json::{Json, Object};
 use crate::mcp::{self, Answer, Id, LogLevel, Request, Revision, bridge, code, modern};
 use crate::object;
+use crate::telemetry::CallersTrace;
 
 pub enum Reply {
     Whole(Whole),
@@ -23,6 +24,7 @@ pub async fn answer(visit: Visit, request: Request, headers: &HeaderMap, streams
     let Request { id, method, params } = request;
     let revision = visit.peer.revision;
     let progress_token = params.get("_meta").and_then(|meta| meta.get("progressToken")).cloned();
+    let trace = CallersTrace::of(headers, params.get("_meta"));
     let (method, operation) = match method.as_str() {
         "tools/call" => (
             "tools/call",
@@ -45,10 +47,11 @@ pub async fn answer(visit: Visit, request: Request, headers: &HeaderMap, streams
             revision,
         )
     };
-    let mut exchange = match visit.perform(operation, Delivery { streams, progress_token, cancel }).await {
-        Ok(exchange) => exchange,
-        Err(refusal) => return write(Err(refusal)).into(),
-    };
+    let mut exchange =
+        match visit.perform(operation, Delivery { streams, progress_token, cancel, trace }).await {
+            Ok(exchange) => exchange,
+            Err(refusal) => return write(Err(refusal)).into(),
+        };
     // Plain JSON, unless something has to reach the caller before the answer.
     match exchange.next().await {
         Some(Event::Done(done)) => write(done).into(),

@@ -1,23 +1,32 @@
 //! What operators see of a running gateway: metrics, a day's history, traces and logs.
 
+mod context;
+mod export;
 mod history;
 mod latency;
+mod logs;
 mod observation;
 mod scrape;
 mod tally;
+mod trace;
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::registry::{Metric, Registry};
 use smol_str::SmolStr;
 
+pub use context::{CallersTrace, Carrier};
+pub use export::Collector;
 pub use history::Minute;
 pub use latency::Percentiles;
+pub use logs::start_logging;
 pub use observation::Observation;
 pub use scrape::{CONTENT_TYPE, Scrape};
 
+use self::export::Export;
 use self::history::History;
 use self::tally::{Shards, add};
 
@@ -28,6 +37,8 @@ pub struct Telemetry {
     shards: Shards,
     history: Mutex<History>,
     registered: Mutex<Registry>,
+    /// Started by the first call that has a collector.
+    export: OnceLock<Export>,
 }
 
 impl Default for Telemetry {
@@ -37,6 +48,7 @@ impl Default for Telemetry {
             shards: Shards::default(),
             history: Mutex::default(),
             registered: Registry::with_prefix(PREFIX).into(),
+            export: OnceLock::new(),
         }
     }
 }
@@ -74,6 +86,13 @@ impl Telemetry {
         self.shards.each().map(|tally| tally.in_flight).sum::<i64>().try_into().unwrap_or(0)
     }
 
+    /// Sends the spans that are still queued, if the collector is quick about it.
+    pub async fn stop(&self) {
+        if let Some(export) = self.export.get() {
+            export.stop().await;
+        }
+    }
+
     /// All that has been counted, with the `readings` of this moment, in Prometheus's text format.
     pub fn scrape(&self, mut readings: Scrape) -> Result<String, std::fmt::Error> {
         let calls = self.shards.sum(|tally| &tally.calls);
@@ -105,6 +124,10 @@ impl Telemetry {
             "Requests whose credential was refused",
             failed_logins.into_iter().map(|(reason, count)| ([("reason", reason.into())], count)),
         );
+        if let Some((accepted, lost)) = self.export.get().map(Export::counts) {
+            let series = [([("result", "ok".into())], accepted), ([("result", "error".into())], lost)];
+            readings.counters("exported_spans", "Spans that were sent to the collector", series);
+        }
         readings.gauge("start_time_seconds", "When the gateway started", self.started.as_second() as f64);
         let version = [("version", env!("CARGO_PKG_VERSION").into())];
         readings.gauges("build_info", "The version that is running", [(version, 1.0)]);

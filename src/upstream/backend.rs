@@ -14,6 +14,7 @@ use super::{Behalf, Failure, Surroundings};
 use crate::config::{
     AuthenticationType, Connection, ConnectorFile, Place, Placed, Problems, UpstreamSettings,
 };
+use crate::telemetry::Carrier;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
@@ -69,11 +70,17 @@ impl Backend {
 
     /// A reply is a success, or a 4xx that the caller can learn from. A refusal of the gateway's own
     /// credential is not one of those.
-    pub async fn send(&self, bound: BackendRequest, behalf: &Behalf) -> Result<BackendReply, Failure> {
+    pub async fn send(
+        &self,
+        bound: BackendRequest,
+        behalf: &Behalf,
+        trace: Option<&Carrier>,
+    ) -> Result<BackendReply, Failure> {
         let destination = self.destination.as_ref().map_err(Failure::clone)?;
         let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
         let exchange = async {
-            let (request, bearer) = (request(destination, bound)?, destination.bearer(behalf).await?);
+            let (mut request, bearer) = (request(destination, bound)?, destination.bearer(behalf).await?);
+            trace.iter().for_each(|trace| trace.add_to_headers(request.headers_mut()));
             let response = destination.send(request, bearer.as_deref()).await?;
             let (head, body) = response.into_parts();
             let masks = || bearer.iter().map(|bearer| &bearer.mask).chain([&*destination.mask]);

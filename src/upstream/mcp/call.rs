@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use super::link::{Attempt, Link};
 use super::{Interim, McpServer, Outbox};
 use crate::mcp::{Answer, Peer, Revision};
+use crate::telemetry::Carrier;
 use crate::upstream::{Behalf, Failure};
 
 const INTERIM_BACKLOG: usize = 256;
@@ -31,6 +32,7 @@ pub struct Call {
     pub wants_progress: bool,
     /// Where notifications go that the server sends after the call.
     pub outbox: Option<Outbox>,
+    pub trace: Option<Arc<Carrier>>,
 }
 
 /// A call in flight. It has no time limit of its own, and dropping it cancels it.
@@ -63,6 +65,7 @@ impl Call {
             peer,
             wants_progress: false,
             outbox: None,
+            trace: None,
         }
     }
 }

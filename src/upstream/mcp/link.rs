@@ -185,6 +185,7 @@ pub fn message(id: u64, call: &Call, is_modern: bool) -> Bytes {
     if call.wants_progress {
         meta.insert("progressToken", id);
     }
+    call.trace.iter().for_each(|trace| trace.add_to_meta(&mut meta));
     let mut params = Vec::with_capacity(call.params.len() + 256);
     params.push(b'{');
     params.extend_from_slice(&call.params);
