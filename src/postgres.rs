@@ -30,6 +30,8 @@ pub type Connection =
 #[derive(Clone)]
 pub struct Database {
     pub config: Config,
+    /// The file of authorities that was read.
+    pub root_file: Option<String>,
     tls: MakeRustlsConnect,
 }
 
@@ -78,6 +80,7 @@ impl Database {
         };
         Ok(Database {
             config,
+            root_file: root_file.filter(|file| *file != "system" && mode != "disable").map(str::to_owned),
             tls: tls(certificates, mode == "verify-full").map_err(|error| error.to_string())?,
         })
     }

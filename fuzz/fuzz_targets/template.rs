@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use gatewright::config::{ConnectorType, Place, Placed, SourceFile};
+use gatewright::config::{ConnectorType, Place, Placed, QueryFile, SourceFile};
 use gatewright::json::{Json, Object};
-use gatewright::upstream::{BackendRequest, Query};
+use gatewright::upstream::{BackendRequest, HttpRequest, Query};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     check(input);
@@ -12,19 +12,30 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
 fn check(input: &[u8]) -> Option<()> {
     let (file, arguments) = str::from_utf8(input).ok()?.split_once('\n')?;
-    let file = Placed {
+    let file: Placed<QueryFile> = Placed {
         value: serde_json::from_str(file).ok()?,
         place: Place::root(&SourceFile::new("query.json", file)),
     };
-    let query = Query::compile(&file, ConnectorType::Stack9Api).ok()?;
+    let is_sql = file.query_template.query.is_some();
+    let connector = if is_sql { ConnectorType::Postgresql } else { ConnectorType::Stack9Api };
+    let query = Query::compile(&file, connector).ok()?;
     let arguments = Json::parse(arguments.as_bytes()).ok()?;
     let bound = query.bind(arguments.as_object()?).ok()?;
     assert!(arguments.as_object()?.iter().all(|(_, value)| value.as_object().is_none()));
 
     // The same call, with harmless values, must give the same request apart from those values.
     let harmless = query.bind(with_leaves(&arguments, &harmless).as_object()?).expect("harmless values bind");
-    assert_eq!(shape(&bound), shape(&harmless));
-    assert_eq!(bound.path.split('/').nth(1), query.entity.as_deref());
+    match (bound, harmless) {
+        (BackendRequest::Http(bound), BackendRequest::Http(harmless)) => {
+            assert_eq!(shape(&bound), shape(&harmless));
+            assert_eq!(bound.path.split('/').nth(1), query.entity.as_deref());
+        }
+        (BackendRequest::Sql(bound), BackendRequest::Sql(harmless)) => {
+            assert_eq!(bound.text, harmless.text);
+            assert!(!bound.text.contains("{{"), "a variable was left in the statement");
+        }
+        _ => panic!("an argument changed the kind of request"),
+    }
     Some(())
 }
 
@@ -46,7 +57,7 @@ fn with_leaves(json: &Json, change: &dyn Fn(&Json) -> Json) -> Json {
 
 /// The number of path segments after a URL parser has resolved them, the parameters' names, and the
 /// body without its values.
-fn shape(request: &BackendRequest) -> (usize, Vec<String>, Option<Json>) {
+fn shape(request: &HttpRequest) -> (usize, Vec<String>, Option<Json>) {
     let url = url::Url::parse(&format!("http://host{}?{}", request.path, request.query)).expect("a URL");
     let body = request.body.as_ref().map(|body| serde_json::from_slice::<Json>(body).expect("a JSON body"));
     let names = url.query_pairs().map(|(name, _)| name.into_owned()).collect();

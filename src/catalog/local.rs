@@ -8,7 +8,8 @@ use smol_str::{SmolStr, format_smolstr};
 use super::shape::declare_whole;
 use super::{Arguments, Fields, Offer, Shape, Source, Tool, Tools};
 use crate::config::{
-    Config, Definitions, InlineSchema, Place, Placed, Problem, Problems, SourceType, ToolEntry, nearest,
+    Config, ConnectorType, Definitions, InlineSchema, Place, Placed, Problem, Problems, SourceType,
+    ToolEntry, nearest,
 };
 use crate::json::{Json, Object};
 use crate::object;
@@ -110,7 +111,10 @@ fn compile(
     }
     let file = find(&config.automations, &entry.key, "automations", &place.at("key"))?;
     let webhook = Arc::new(Webhook::compile(file)?);
-    connector(&webhook.connector, &file.place)?;
+    if connector(&webhook.connector, &file.place)?.kind == ConnectorType::Postgresql {
+        let problem = file.place.at("connector").error(format!("`{}` is a database", webhook.connector));
+        return Err(problem.help("an automation needs a connector with a `baseUrl`"));
+    }
     let permission = config.roster.automations.get(&entry.key).cloned();
     match (&permission, &file.app) {
         (None, _) => {

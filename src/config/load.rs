@@ -10,7 +10,8 @@ use smol_str::SmolStr;
 use super::decode::{self, Format};
 use super::servers::{self, ServersFile};
 use super::{
-    Config, Definitions, LOCK_FILE, Lock, Place, Placed, Problem, Problems, ROSTER_FILE, Severity, SourceFile,
+    Config, Configuration, ConnectorFile, Definitions, LOCK_FILE, Lock, Place, Placed, Problem, Problems,
+    ROSTER_FILE, Severity, SourceFile,
 };
 use crate::digest::sha256_of_parts;
 
@@ -82,7 +83,11 @@ impl Loader<'_> {
             self.stack9(&file, &mut config.automations, |automation| &automation.key);
         }
         for file in self.files(&format!("{root}/connectors"), ".json") {
-            self.stack9(&file, &mut config.connectors, |connector| &connector.key);
+            let kind = decode::json_tree(&file).ok().and_then(|tree| tree.get("type").cloned());
+            match kind.is_some_and(|kind| kind.as_str() == Some("postgresql")) {
+                true => self.connector(&file, config, Configuration::Database),
+                false => self.connector(&file, config, Configuration::Web),
+            }
         }
         for file in self.files(&format!("{root}/models"), ".json") {
             let name = Path::new(&file.name).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -102,6 +107,21 @@ impl Loader<'_> {
             let key = key(&definition).clone();
             self.check_key(&key, &definition.place.at("key"));
             self.define(all, key, definition);
+        }
+    }
+
+    /// The shape of its `configuration` depends on its `type`.
+    fn connector<C: DeserializeOwned>(
+        &mut self,
+        file: &Arc<SourceFile>,
+        config: &mut Config,
+        wrap: fn(C) -> Configuration,
+    ) {
+        if let Some(Placed { value, place }) =
+            decode::json::<ConnectorFile<C>>(file, Format::Stack9, &mut self.problems)
+        {
+            self.check_key(&value.key, &place.at("key"));
+            self.define(&mut config.connectors, value.key.clone(), Placed { value: value.map(wrap), place });
         }
     }
 

@@ -35,7 +35,8 @@ pub use servers::{ClientAuth, OAuthSettings, ServerEntry, Transport};
 pub use settings::{HttpSettings, SessionSettings, Settings, SinkSettings, UpstreamSettings};
 pub use source::{Place, Placed, SourceFile};
 pub use stack9::{
-    AuthenticationType, AutomationFile, Connection, ConnectorFile, ConnectorType, Filter, QueryFile,
+    AuthenticationType, AutomationFile, Configuration, Connection, ConnectorFile, ConnectorType,
+    DatabaseConnection, Filter, QueryFile,
 };
 
 use crate::json::Json;

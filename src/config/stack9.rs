@@ -1,6 +1,8 @@
 //! Stack9's query, automation and connector formats. Fields that start with `_` are accepted and unused.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -22,6 +24,9 @@ pub struct QueryFile {
     pub query_search_fields: Vec<SmolStr>,
     /// Ours: the entity of a `rest_api` query whose path does not start with it.
     pub entity: Option<SmolStr>,
+    /// Ours: the entities that it reads. A query in SQL must name them.
+    #[serde(default)]
+    pub entities: Vec<SmolStr>,
     /// Ours: the entity behind each relation that is not named after it.
     #[serde(default)]
     pub relations: BTreeMap<SmolStr, SmolStr>,
@@ -32,10 +37,16 @@ pub struct QueryFile {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with `method` and `path`")]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "an object with `method` and `path`, or `query`"
+)]
 pub struct QueryTemplate {
-    pub method: SmolStr,
-    pub path: String,
+    /// SQL, in place of all the rest.
+    pub query: Option<String>,
+    pub method: Option<SmolStr>,
+    pub path: Option<String>,
     /// JSON, or more often JSON with `{{tokens}}` inside a string.
     pub body_params: Option<Json>,
     #[serde(default)]
@@ -74,11 +85,11 @@ pub struct AutomationFile {
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ConnectorFile {
+pub struct ConnectorFile<C = Configuration> {
     pub key: SmolStr,
     #[serde(rename = "type")]
     pub kind: ConnectorType,
-    pub configuration: Connection,
+    pub configuration: C,
     #[serde(rename = "name")]
     _name: Option<IgnoredAny>,
     #[serde(rename = "description")]
@@ -92,6 +103,35 @@ pub struct ConnectorFile {
 pub enum ConnectorType {
     Stack9Api,
     RestApi,
+    Postgresql,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Configuration {
+    Web(Connection),
+    Database(DatabaseConnection),
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    rename_all = "camelCase",
+    expecting = "an object with `connectionString` or `host`"
+)]
+pub struct DatabaseConnection {
+    pub connection_string: Option<String>,
+    pub host: Option<String>,
+    pub port: Option<Json>,
+    pub database_name: Option<String>,
+    pub database_username: Option<String>,
+    pub database_password: Option<String>,
+    pub ssl_enabled: Option<bool>,
+    /// Ours, as are the rest.
+    pub ca: Option<String>,
+    pub max_rows: Option<NonZero<u32>>,
+    pub max_connections: Option<NonZero<u16>>,
+    #[serde(default, with = "humantime_serde")]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -131,9 +171,16 @@ pub enum AuthenticationType {
     ApiKey,
 }
 
+impl<C> ConnectorFile<C> {
+    pub(super) fn map(self, wrap: fn(C) -> Configuration) -> ConnectorFile {
+        let ConnectorFile { key, kind, configuration, _name, _description, _module } = self;
+        ConnectorFile { key, kind, configuration: wrap(configuration), _name, _description, _module }
+    }
+}
+
 /// Any part of it may be a secret.
-impl std::fmt::Debug for Connection {
+impl std::fmt::Debug for Configuration {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Connection").finish_non_exhaustive()
+        formatter.debug_struct("Configuration").finish_non_exhaustive()
     }
 }

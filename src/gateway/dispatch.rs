@@ -15,12 +15,12 @@ use super::bookkeeping::Reservation;
 use super::record::Recorded;
 use super::relay::Relay;
 use super::resolve::Outbound;
-use super::{Refusal, Visit, builtin};
+use super::{Refusal, RefusalKind, Visit, builtin};
 use crate::audit::{Details, OpenCall, Outcome};
 use crate::json::Json;
 use crate::mcp::{Answer, Members, Peer, bridge, tool_text};
 use crate::telemetry::{CallersTrace, Carrier, Observation};
-use crate::upstream::{BackendReply, Call, Failure, Subscription};
+use crate::upstream::{BackendReply, Call, DatabaseError, Failure, QueryFailure, Subscription};
 
 const INTERIM_BACKLOG: usize = 16;
 
@@ -66,6 +66,7 @@ pub struct Line {
 
 pub enum Trouble {
     Upstream(Failure),
+    Database(DatabaseError),
     /// A later step of the call was refused.
     Refused(Box<Refusal>),
 }
@@ -87,7 +88,7 @@ pub fn start(visit: Visit, recorded: Recorded, delivery: Delivery, mut observati
     let running = async move {
         reservation.set_out(!cancel.is_cancelled());
         let reply = cancel.run_until_cancelled(send(&visit, outbound, &line, &reservation, trace)).await?;
-        reservation.set_out(!matches!(&reply, Err(Trouble::Upstream(failure)) if !failure.may_have_run()));
+        reservation.set_out(reply.as_ref().err().is_none_or(Trouble::may_have_run));
         if reservation.awaits_success() && reply.as_ref().is_ok_and(Reply::is_success) {
             Box::pin(reservation.succeed()).await;
         }
@@ -192,6 +193,13 @@ fn conclude(
             finish(Outcome::Error, &|details| details.reason = Some(refusal.reason.clone()));
             Err(Refusal { audit_seq, ..*refusal })
         }
+        Err(Trouble::Database(error)) => {
+            let refusal = refusal_of(&error, seq);
+            finish(Outcome::Error, &|details| {
+                (details.reason, details.error) = (Some(refusal.reason.clone()), Some(error.cause.clone()));
+            });
+            Err(refusal)
+        }
         Err(Trouble::Upstream(failure)) => {
             let refusal = Refusal::of_failure(&failure, seq);
             finish(Outcome::Error, &|details| {
@@ -200,6 +208,38 @@ fn conclude(
                     if let Failure::Status(status) = failure { Some(status.as_u16()) } else { None };
             });
             Err(refusal)
+        }
+    }
+}
+
+fn refusal_of(error: &DatabaseError, audit_seq: u64) -> Refusal {
+    let failed = Refusal::of_failure(&Failure::Broken(String::new()), audit_seq);
+    let ran =
+        if error.has_run { "The query has run, and has changed nothing." } else { "The call has not run." };
+    match &error.for_caller {
+        Some(cause) => Refusal {
+            kind: RefusalKind::BadArguments,
+            status: http::StatusCode::BAD_REQUEST,
+            reason: "backend_refused".into(),
+            message: format!("The database refused the arguments: {cause:.1000}"),
+            advice: format!("{ran} Correct the arguments and call again."),
+            ..failed
+        },
+        None => Refusal {
+            reason: "query_failed".into(),
+            message: "The query failed in the database".into(),
+            advice: format!("{ran} Do not repeat it unchanged; tell the user."),
+            ..failed
+        },
+    }
+}
+
+impl Trouble {
+    fn may_have_run(&self) -> bool {
+        match self {
+            Trouble::Upstream(failure) => failure.may_have_run(),
+            Trouble::Database(error) => error.has_run,
+            Trouble::Refused(_) => true,
         }
     }
 }
@@ -241,6 +281,15 @@ impl Line {
 impl From<Failure> for Trouble {
     fn from(failure: Failure) -> Trouble {
         Trouble::Upstream(failure)
+    }
+}
+
+impl From<QueryFailure> for Trouble {
+    fn from(failure: QueryFailure) -> Trouble {
+        match failure {
+            QueryFailure::Upstream(failure) => Trouble::Upstream(failure),
+            QueryFailure::Database(error) => Trouble::Database(error),
+        }
     }
 }
 

@@ -25,6 +25,10 @@ impl Members {
         self.0.iter().filter(move |(name, _)| name == key).map(|(_, value)| value)
     }
 
+    pub fn repeats_a_key(&self) -> bool {
+        foldhash::HashSet::from_iter(self.0.iter().map(|(key, _)| key)).len() < self.0.len()
+    }
+
     pub fn json(&self, key: &str) -> Option<Json> {
         Json::parse(self.get(key)?).ok()
     }

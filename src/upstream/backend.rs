@@ -1,38 +1,32 @@
-//! A connector: the HTTP service behind queries and automations.
+//! A connector: the web service or the database behind queries and automations.
 
-use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, StatusCode};
-use http_body_util::Full;
+use http::StatusCode;
 use tokio::sync::Semaphore;
-use url::Position;
 
-use super::client::read_body;
-use super::destination::{Builder, Destination, Fault};
-use super::environment::Marks;
+use super::database::{DatabaseConnector, QueryFailure};
+use super::query::Statement;
+use super::web_service::{HttpRequest, WebService};
 use super::{Behalf, Failure, Surroundings};
-use crate::config::{
-    AuthenticationType, Connection, ConnectorFile, Place, Placed, Problems, UpstreamSettings,
-};
+use crate::config::{Configuration, ConnectorFile, Placed, Problems, UpstreamSettings};
 use crate::telemetry::Carrier;
 
-const JSON: HeaderValue = HeaderValue::from_static("application/json");
-
 pub struct Backend {
-    destination: Result<Destination, Failure>,
-    connection: Connection,
+    service: Result<Service, Failure>,
+    configuration: Configuration,
     limits: UpstreamSettings,
     slots: Semaphore,
 }
 
-/// A request with its arguments bound, relative to a connector's base URL.
+enum Service {
+    Web(Box<WebService>),
+    Database(DatabaseConnector),
+}
+
+/// A request with its arguments bound.
 #[derive(Debug, PartialEq)]
-pub struct BackendRequest {
-    pub method: Method,
-    /// Percent-encoded, as is `query`.
-    pub path: String,
-    pub query: String,
-    pub body: Option<Vec<u8>>,
+pub enum BackendRequest {
+    Http(HttpRequest),
+    Sql(Statement),
 }
 
 pub struct BackendReply {
@@ -47,122 +41,54 @@ impl Backend {
         around: Surroundings<'_>,
         problems: &mut Problems,
     ) -> Backend {
-        let destination = destination(&file.configuration, &file.place.at("configuration"), around);
+        let place = file.place.at("configuration");
+        let service = match &file.configuration {
+            Configuration::Web(connection) => {
+                WebService::new(connection, &place, limits, around).map(Box::new).map(Service::Web)
+            }
+            Configuration::Database(connection) => {
+                DatabaseConnector::new(connection, &place, limits, around, problems).map(Service::Database)
+            }
+        };
         Backend {
-            destination: destination.map_err(|fault| fault.report(problems)),
-            connection: file.configuration.clone(),
+            service: service.map_err(|fault| fault.report(problems)),
+            configuration: file.configuration.clone(),
             limits,
             slots: Semaphore::new(limits.max_concurrency.get()),
         }
     }
 
-    /// Whether a reload can keep this value, with its tokens, in place of `other`.
+    /// Whether a reload can keep this value, with its tokens and connections, in place of `other`.
     pub fn is_same_as(&self, other: &Backend) -> bool {
-        let fingerprints = [self, other]
-            .map(|backend| backend.destination.as_ref().ok().map(|destination| &destination.fingerprint));
+        let fingerprints = [self, other].map(|backend| match backend.service.as_ref().ok()? {
+            Service::Web(service) => Some(&service.destination.fingerprint),
+            Service::Database(database) => Some(&database.fingerprint),
+        });
         matches!(fingerprints, [Some(own), Some(others)] if own == others)
-            && (&self.connection, self.limits) == (&other.connection, other.limits)
+            && (&self.configuration, self.limits) == (&other.configuration, other.limits)
     }
 
     pub fn free_slots(&self) -> usize {
         self.slots.available_permits()
     }
 
-    /// A reply is a success, or a 4xx that the caller can learn from. A refusal of the gateway's own
-    /// credential is not one of those.
     pub async fn send(
         &self,
-        bound: BackendRequest,
+        request: BackendRequest,
         behalf: &Behalf,
         trace: Option<&Carrier>,
-    ) -> Result<BackendReply, Failure> {
-        let destination = self.destination.as_ref().map_err(Failure::clone)?;
+    ) -> Result<BackendReply, QueryFailure> {
+        let service = self.service.as_ref().map_err(Failure::clone)?;
         let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
-        let exchange = async {
-            let (mut request, bearer) = (request(destination, bound)?, destination.bearer(behalf).await?);
-            trace.iter().for_each(|trace| trace.add_to_headers(request.headers_mut()));
-            let response = destination.send(request, bearer.as_deref()).await?;
-            let (head, body) = response.into_parts();
-            let masks = || bearer.iter().map(|bearer| &bearer.mask).chain([&*destination.mask]);
-            let ours_refused = matches!(head.status.as_u16(), 401 | 403 | 407);
-            if ours_refused || !(head.status.is_success() || head.status.is_client_error()) {
-                return Err(Failure::Status(head.status));
+        match (service, request) {
+            (Service::Web(service), BackendRequest::Http(request)) => {
+                Ok(service.send(request, behalf, trace).await?)
             }
-            let body = read_body(body, self.limits.max_reply_bytes).await?;
-            let body = masks().fold(body, |body, mask| mask.json(body));
-            let text = str::from_utf8(&body).map_err(|_| Failure::Malformed("it is not UTF-8 text"))?;
-            Ok(BackendReply {
-                status: head.status,
-                text: masks().fold(text.to_owned(), |text, mask| mask.text(&text)),
-            })
-        };
-        tokio::time::timeout(self.limits.timeout, exchange).await.map_err(|_| Failure::Timeout)?
-    }
-}
-
-fn request(destination: &Destination, bound: BackendRequest) -> Result<Request<Full<Bytes>>, Failure> {
-    let base = &destination.url;
-    let mut target = [base[..Position::AfterPath].trim_end_matches('/'), &bound.path].concat();
-    let queries =
-        [&bound.query, base.query().unwrap_or_default()].into_iter().filter(|query| !query.is_empty());
-    for (query, separator) in queries.zip(["?", "&"]) {
-        target.extend([separator, query]);
-    }
-    let has_body = bound.body.is_some();
-    let mut request = Request::new(Full::from(bound.body.unwrap_or_default()));
-    *request.uri_mut() = target.try_into().map_err(|_| Failure::Unreachable("the URL is too long".into()))?;
-    *request.method_mut() = bound.method;
-    *request.headers_mut() = destination.headers.clone();
-    request.headers_mut().entry(ACCEPT).or_insert(JSON);
-    if has_body {
-        request.headers_mut().entry(CONTENT_TYPE).or_insert(JSON);
-    }
-    Ok(request)
-}
-
-fn destination(
-    connection: &Connection,
-    place: &Place,
-    around: Surroundings<'_>,
-) -> Result<Destination, Fault> {
-    let mut builder = Builder::new(around, Marks::Percent);
-    builder.secure(connection.ca.as_deref(), connection.oauth.as_ref(), place)?;
-    let scalar = |place: &Place| Fault::Invalid(place.error("this must be a string, a number or a boolean"));
-    for (name, value) in &connection.headers {
-        let place = place.at("headers").at(name);
-        builder.header(name, value.scalar_text().ok_or_else(|| scalar(&place))?, &place)?;
-    }
-    for (name, value) in &connection.url_parameters {
-        let place = place.at("urlParameters").at(name);
-        builder.parameter(name, value.scalar_text().ok_or_else(|| scalar(&place))?, &place)?;
-    }
-    if let Some(authentication) = &connection.authentication {
-        let place = place.at("authentication");
-        let user = authentication.username.as_deref().unwrap_or_default();
-        let password =
-            builder.value("password", authentication.password.as_deref().unwrap_or_default(), &place)?;
-        match authentication.kind {
-            Some(AuthenticationType::None) => {}
-            None if password.is_empty() => {}
-            None => {
-                return Err(Fault::Invalid(
-                    place.error("missing key `type`").help("use basic, bearer or apiKey"),
-                ));
-            }
-            Some(AuthenticationType::Basic) => {
-                let user = builder.value("username", user, &place)?;
-                builder.basic(&user, &password, &place)?;
-            }
-            Some(_) if password.is_empty() => {
-                return Err(Fault::Invalid(place.error("there is no token").help("put it in `password`")));
-            }
-            Some(AuthenticationType::Bearer) => {
-                builder.set_header("authorization", &format!("Bearer {password}"), &place)?
-            }
-            Some(AuthenticationType::ApiKey) => {
-                builder.set_header(if user.is_empty() { "api-key" } else { user }, &password, &place)?;
-            }
+            (Service::Database(database), BackendRequest::Sql(statement)) => Ok(BackendReply {
+                status: StatusCode::OK,
+                text: Box::pin(database.query(&statement, trace)).await?,
+            }),
+            _ => Err(Failure::Unreachable("it is another kind of connector".into()).into()),
         }
     }
-    builder.finish(&connection.base_url, &place.at("baseUrl"))
 }

@@ -1,7 +1,8 @@
-//! Where allowed calls go: HTTP backends and MCP servers. Nothing here knows of policy.
+//! Where allowed calls go: web services, databases and MCP servers. Nothing here knows of policy.
 
 mod backend;
 mod client;
+mod database;
 mod destination;
 mod environment;
 pub mod events;
@@ -12,10 +13,12 @@ mod query;
 mod secret_values;
 pub mod secrets;
 mod sink;
+mod web_service;
 mod webhook;
 
 pub use backend::{Backend, BackendReply, BackendRequest};
 pub use client::{Client, read_certificates, read_pem};
+pub use database::{DatabaseError, QueryFailure};
 pub use destination::Surroundings;
 pub use environment::{Environment, Marks};
 pub use mask::Mask;
@@ -24,8 +27,9 @@ pub use mcp::{
     Subscription,
 };
 pub use oauth::{Behalf, Subject};
-pub use query::Query;
+pub use query::{Query, Statement};
 pub use sink::Sink;
+pub use web_service::HttpRequest;
 pub use webhook::Webhook;
 
 /// Why an upstream gave no answer. The text is for operators, and holds no secret and no argument.

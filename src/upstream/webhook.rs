@@ -3,8 +3,8 @@
 use http::Method;
 use smol_str::SmolStr;
 
-use super::BackendRequest;
 use super::query::{fixed_path, text_of};
+use super::{BackendRequest, HttpRequest};
 use crate::config::{AutomationFile, Placed, Problem};
 use crate::json::{Json, Object};
 
@@ -44,6 +44,11 @@ impl Webhook {
         } else {
             body = Some(Json::from(arguments.clone()).to_vec());
         }
-        BackendRequest { method: self.method.clone(), path: self.path.clone(), query: query.finish(), body }
+        BackendRequest::Http(HttpRequest {
+            method: self.method.clone(),
+            path: self.path.clone(),
+            query: query.finish(),
+            body,
+        })
     }
 }

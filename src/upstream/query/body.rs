@@ -98,11 +98,11 @@ impl Node {
         match self {
             Node::Fixed(json) => Ok(json.clone()),
             Node::Value { name, slot, pasted } => {
-                let value = values.require(name, matches!(slot, Slot::Data | Slot::List))?;
-                match value.as_str().filter(|_| *pasted && values.argument(name).is_none()) {
-                    Some("") => Err(format!("`{name}` is required")),
-                    Some(default) => Ok(Json::parse(default.as_bytes()).unwrap_or_else(|_| value.clone())),
-                    None => Ok(value.clone()),
+                let allow_list = matches!(slot, Slot::Data | Slot::List);
+                if *pasted {
+                    values.pasted(name, allow_list)
+                } else {
+                    values.require(name, allow_list).cloned()
                 }
             }
             Node::Text { text, slot } => match text.only_variable() {

@@ -89,6 +89,16 @@ impl Values<'_> {
             None => self.defaults.get(name).ok_or_else(|| format!("`{name}` is required")),
         }
     }
+
+    /// For a token outside quotes, where Stack9 pastes a default in as text: `"0"` is then a number.
+    pub fn pasted(&self, name: &str, allow_list: bool) -> Result<Json, String> {
+        let value = self.require(name, allow_list)?;
+        match value.as_str().filter(|_| self.argument(name).is_none()) {
+            Some("") => Err(format!("`{name}` is required")),
+            Some(default) => Ok(Json::parse(default.as_bytes()).unwrap_or_else(|_| value.clone())),
+            None => Ok(value.clone()),
+        }
+    }
 }
 
 /// An object, or a list where one value belongs, would be read as part of the query.
