@@ -44,10 +44,7 @@ async fn a_kill_in_the_middle_never_lets_more_through() {
         gate.add_permits(killed_after / 4);
         let server = shop.dir.serve().await;
         let callers = rush(&server);
-        while shop.pay.calls().len() < killed_after {
-            assert!(shop.pay.calls().len() < 100);
-            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
-        }
+        eventually("calls are in flight", async || shop.pay.calls().len() >= killed_after).await;
         server.kill().await;
         callers.join_all().await;
 

@@ -1,5 +1,8 @@
 //! Budgets that count other tools' calls: never after, and only after.
 
+use axum::response::IntoResponse;
+use http::StatusCode;
+
 use super::*;
 
 fn never_after(counts: &str) -> String {
@@ -99,4 +102,24 @@ async fn a_history_rule_can_sum_and_can_count_its_own_tool() {
         ("crm.read", "{}", "ok"),
     ];
     expect(&server.client("a"), &calls).await;
+}
+
+#[tokio::test]
+async fn a_query_has_succeeded_if_its_backend_answers_2xx() {
+    let (backend, dir) = crate::stack9::account_health().await;
+    dir.policy(
+        r#"@id("seen") @budget("1h") @counts("query.revenue") @succeeded @per("args.account_id")
+        forbid (principal, action in Action::"automation", resource) unless { context.spent.seen > 0 };"#,
+    );
+    let server = dir.serve().await;
+    let client = server.session("health", "full").await;
+    for (status, verdict) in [(StatusCode::NOT_FOUND, "forbidden"), (StatusCode::OK, "ok")] {
+        backend.on(move |_| async move { Some((status, "{}").into_response()) });
+        client.call("revenue", crate::stack9::revenue()).await;
+        let calls = [
+            ("follow_up", r#"{"account_id":7}"#, verdict),
+            ("follow_up", r#"{"account_id":8}"#, "forbidden"),
+        ];
+        expect(&client, &calls).await;
+    }
 }
