@@ -3,6 +3,7 @@
 //! `docs/architecture.md` describes the folders. [`gateway`] tells the story of a request.
 
 pub mod admin;
+pub mod analysis;
 pub mod audit;
 pub mod catalog;
 pub mod cli;

@@ -111,6 +111,12 @@ fn tool_call<'a>(visit: &'a Visit, mut params: Object, headers: Option<&HeaderMa
     Attempt { tool: Some(tool), arguments, ..attempt }
 }
 
+/// The size of a call's arguments, and why they would be refused before any policy is asked.
+pub fn vet(offer: &Offer, tool: &Tool, arguments: &Json) -> (usize, Option<Cause>) {
+    let (size, outbound) = prepare(offer, tool, arguments, None);
+    (size, outbound.err())
+}
+
 /// Returns the size of the compact arguments, and the message or what is wrong with them.
 fn prepare(
     offer: &Offer,

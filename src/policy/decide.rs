@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 use super::entities::{Subject, Target};
 use super::reads::Reads;
 use super::rule::Rule;
-use super::{Action, Cause, Facts, Given, Policies, context, convert, reason};
+use super::{Action, Cause, Facts, Given, Policies, context, convert, names, reason};
 use crate::identity::Principal;
 use crate::json::Json;
 
@@ -51,15 +51,38 @@ impl Policies {
         Some(self.slice_of(self.subject(principal), self.targets.get(action)?))
     }
 
-    pub(super) fn slice_of<'a>(&'a self, subject: Arc<Subject>, target: &'a Target) -> Slice<'a> {
+    pub fn slice_of<'a>(&'a self, subject: Arc<Subject>, target: &'a Target) -> Slice<'a> {
         let candidates = self.index.candidates(&subject, target);
+        self.sorted(candidates, subject, target, |rule, subject| rule.principal.admits(&subject.uid))
+    }
+
+    /// Every policy on the target, whoever it is about. Nothing may be decided with it.
+    pub(super) fn slice_of_anyone<'a>(&'a self, target: &'a Target) -> Slice<'a> {
+        let uid = Arc::new(names::AGENT.uid(""));
+        let nobody = Arc::new(Subject { number: 0, uid, anchors: Vec::new(), entities: Vec::new() });
+        self.sorted(self.index.rules_on(target), nobody, target, |_, _| true)
+    }
+
+    /// The rules whose `action` and `resource` clauses hold for the target.
+    pub fn rules_on<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Rule> {
+        let candidates = self.index.rules_on(target).into_iter().filter_map(|number| self.rules.get(number));
+        candidates.filter(|rule| rule.admits(target))
+    }
+
+    fn sorted<'a>(
+        &'a self,
+        candidates: Vec<usize>,
+        subject: Arc<Subject>,
+        target: &'a Target,
+        is_about: impl Fn(&Rule, &Subject) -> bool,
+    ) -> Slice<'a> {
         let (rules, shadows, unvalidated) = (Vec::with_capacity(8), Vec::new(), Vec::new());
         let mut slice = Slice { policies: self, subject, target, rules, shadows, unvalidated };
         for (number, rule) in
             candidates.into_iter().filter_map(|number| Some((number, self.rules.get(number)?)))
         {
             match (target.unvalidated.contains(&number), rule.annotations.shadow) {
-                _ if !rule.principal.admits(&slice.subject.uid) || !rule.admits(target) => {}
+                _ if !is_about(rule, &slice.subject) || !rule.admits(target) => {}
                 (false, false) => slice.rules.push(rule),
                 (false, true) => slice.shadows.push(rule),
                 (true, false) => slice.unvalidated.push(rule),
@@ -164,7 +187,7 @@ impl Slice<'_> {
     }
 
     /// All that these policies can reach. The caller's own come first, since a token may add to the roster's.
-    fn entities(&self, rules: &[&Rule]) -> Entities {
+    pub(super) fn entities(&self, rules: &[&Rule]) -> Entities {
         let action =
             self.target.action_entity.iter().filter(|_| rules.iter().any(|rule| rule.mentions_action));
         let own = self.subject.entities.iter().chain(&self.target.resource_entity).chain(action);

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::names::{self, ACTION, APP_ROLES, ENDPOINT, GATEWAY, GROUP, SERVER, TOOL};
 use super::server_action::{AREA, NO_FIELDS, REQUEST, ServerAction};
-use crate::catalog::{Catalog, Fields, Source, Tool};
+use crate::catalog::{Catalog, Field, Fields, Shape, Source, Tool};
 use crate::config::{Config, Privileges};
 use crate::identity::{Directory, Principal};
 
@@ -53,6 +53,8 @@ pub struct Target {
     /// Its name in a meter's key: the action's id, and the server or connector.
     pub id: SmolStr,
     pub destination: Option<SmolStr>,
+    /// That of its tool or server.
+    pub capability: Option<SmolStr>,
 }
 
 pub struct Targets {
@@ -85,6 +87,7 @@ impl Target {
             action: Arc::new(ACTION.uid(id.clone())),
             id,
             destination: None,
+            capability: None,
             counted_by: Vec::new(),
             resource: Arc::new(resource),
             groups: groups.iter().map(|group| ACTION.uid(*group)).collect(),
@@ -121,6 +124,17 @@ impl Target {
         self.tool.as_ref().map_or(self.other_fields, |tool| &tool.fields)
     }
 
+    /// The argument at a path.
+    pub fn field(&self, path: &[impl AsRef<str>]) -> Option<&Field> {
+        let (name, parents) = path.split_last()?;
+        let fields =
+            parents.iter().try_fold(self.fields(), |fields, name| match &fields.get(name.as_ref())?.shape {
+                Shape::Record(inner) => Some(inner),
+                _ => None,
+            });
+        fields?.get(name.as_ref())
+    }
+
     pub fn server_key(&self) -> Option<&SmolStr> {
         self.tool.as_ref()?.source.server()
     }
@@ -131,6 +145,7 @@ impl Targets {
         let tools = catalog.tools.iter().map(|tool| Target {
             server: tool.source.server().map(|key| SERVER.uid(key.clone())),
             tool: Some(Arc::clone(tool)),
+            capability: tool.capability.clone(),
             destination: tool.source.destination().cloned(),
             ..Target::new(tool.id.clone(), &[tool.source.kind(), names::CALL], TOOL.uid(tool.id.clone()))
         });
@@ -154,6 +169,7 @@ impl Targets {
             servers.insert(key.clone(), all.len());
             all.extend(ServerAction::ALL.map(|action| Target {
                 other_fields: action.fields(),
+                capability: config.servers.get(key).and_then(|server| server.capability.clone()),
                 destination: Some(key.clone()),
                 ..Target::new(action.name(), &["upstream", names::CALL], SERVER.uid(key.clone()))
             }));

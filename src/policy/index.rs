@@ -82,6 +82,14 @@ impl Index {
         found
     }
 
+    /// The same for all subjects together.
+    pub fn rules_on(&self, target: &Target) -> Vec<usize> {
+        let buckets = target.buckets.iter().filter_map(|number| self.buckets.get(*number));
+        let found =
+            std::collections::BTreeSet::from_iter(buckets.flat_map(HashMap::values).flatten().copied());
+        found.into_iter().collect()
+    }
+
     fn anchors<'a>(&self, uids: impl Iterator<Item = &'a EntityUID>) -> Vec<Anchor> {
         uids.filter_map(|uid| self.numbers.get(uid).copied()).map(Some).chain([None]).collect()
     }

@@ -6,7 +6,9 @@ mod cause;
 mod context;
 mod convert;
 mod decide;
+mod describe;
 mod entities;
+mod explain;
 mod index;
 mod names;
 mod reads;
@@ -15,6 +17,7 @@ mod ruling;
 mod schema;
 mod server_action;
 mod shadow;
+pub mod symbolic;
 mod usage;
 mod validate;
 
@@ -27,7 +30,9 @@ use smol_str::SmolStr;
 pub use cause::{Cause, reason};
 pub use context::{Facts, Given};
 pub use decide::{Allowed, Slice};
-pub use entities::Action;
+pub use entities::{Action, Subject, Target};
+pub use explain::{Citation, Evaluation, Outcome, ValueRead};
+pub use rule::Rule;
 pub use ruling::{Purpose, Question, Ruling};
 pub use server_action::ServerAction;
 pub use shadow::{Shadowed, Would};
@@ -35,9 +40,8 @@ pub use usage::Usage;
 pub use validate::Accepted;
 
 use self::budgets::{Budget, Budgets};
-use self::entities::{Subject, Targets};
+use self::entities::Targets;
 use self::index::Index;
-use self::rule::Rule;
 use crate::catalog::Catalog;
 use crate::config::{Config, Problems, Severity};
 use crate::identity::{Directory, Principal};
@@ -45,6 +49,9 @@ use crate::meter::RateSpec;
 
 /// The file that `init` writes, which holds every built-in rule.
 pub const STANDARD_FILE: &str = "policies/standard.cedar";
+
+/// Its `.cedar` files are for `prove`, and are never enforced.
+pub const INVARIANTS_FOLDER: &str = "policies/invariants/";
 
 const MAX_REMEMBERED_SUBJECTS: usize = 20_000;
 
@@ -110,6 +117,19 @@ impl Policies {
         }
         subjects.insert(fingerprint, Arc::clone(&subject));
         subject
+    }
+
+    /// It is not remembered, so the principal may be made up.
+    pub fn subject_of(&self, principal: &Principal) -> Arc<Subject> {
+        Arc::new(self.index.subject(principal))
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub fn target(&self, action: Action<'_>) -> Option<&Target> {
+        self.targets.get(action)
     }
 
     pub fn count(&self) -> usize {

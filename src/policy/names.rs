@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use cedar_policy_core::ast::{Eid, EntityType, EntityUID, Name};
 use smol_str::SmolStr;
 
-use crate::config::PrincipalType;
+use crate::config::{Config, PrincipalType};
 use crate::identity::Principal;
 
 pub const CALL: &str = "call";
@@ -63,6 +63,12 @@ pub fn fixed_actions<'a>() -> impl Iterator<Item = &'a str> {
 pub fn is_group(uid: &EntityUID) -> bool {
     GROUP.id_of(uid).or(SERVER.id_of(uid)).is_some()
         || ACTION.id_of(uid).is_some_and(|id| id == CALL || TOOL_KINDS.contains(&id))
+}
+
+/// The server whose key starts a tool's id. Keys may hold dots, so the longest wins.
+pub fn server_of<'a>(id: &str, config: &'a Config) -> Option<&'a SmolStr> {
+    let mut prefixes = id.rmatch_indices('.').filter_map(|(dot, _)| id.get(..dot));
+    prefixes.find_map(|key| Some(config.servers.get_key_value(key)?.0))
 }
 
 pub fn principal_uid(principal: &Principal) -> EntityUID {

@@ -69,7 +69,7 @@ fn path_in_context(mut expr: &Expr) -> Option<Vec<&SmolStr>> {
 }
 
 /// The match is exhaustive so that a new kind of expression cannot hide a read.
-fn operands(expr: &Expr) -> Vec<&Expr> {
+pub fn operands(expr: &Expr) -> Vec<&Expr> {
     let shared: Vec<&Arc<Expr>> = match expr.expr_kind() {
         ExprKind::Lit(_) | ExprKind::Var(_) | ExprKind::Slot(_) | ExprKind::Unknown(_) => Vec::new(),
         ExprKind::If { test_expr, then_expr, else_expr } => vec![test_expr, then_expr, else_expr],

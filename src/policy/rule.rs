@@ -15,8 +15,8 @@ use smol_str::{SmolStr, format_smolstr};
 use super::annotations::{Annotations, Written};
 use super::entities::Target;
 use super::reads::Reads;
-use super::{STANDARD_FILE, context, names};
-use crate::config::{Problem, Problems, Severity, SourceFile};
+use super::{INVARIANTS_FOLDER, STANDARD_FILE, context, names};
+use crate::config::{Config, Problem, Problems, Severity, SourceFile};
 
 pub struct Rule {
     /// Its `@id`, or else its file and line.
@@ -26,8 +26,10 @@ pub struct Rule {
     pub reads: Reads,
     /// The context attributes that it reads, as a set of bits.
     pub attributes: context::Attributes,
-    /// The entities that its condition names, and whether it mentions the action.
+    /// The entities that its condition names, and the variables that it mentions.
     pub named: Vec<Arc<Entity>>,
+    pub mentions_principal: bool,
+    pub mentions_resource: bool,
     pub mentions_action: bool,
     /// It has or reads a budget, or asks for approval.
     pub is_metered: bool,
@@ -94,7 +96,8 @@ pub fn from_cedar(error: &dyn Diagnostic, file: &Arc<SourceFile>, fallback: Rang
 
 impl Rule {
     fn new(policy: Policy, file: &Arc<SourceFile>) -> Result<Rule, Problem> {
-        let annotations = Annotations::of(&policy, file)?;
+        let mut annotations = Annotations::of(&policy, file)?;
+        annotations.shadow |= file.name.starts_with(INVARIANTS_FOLDER);
         let span = policy.loc().map_or(0..0, |loc| loc.start()..loc.end());
         let reads = policy.non_scope_constraints().map(Reads::of_context).unwrap_or_default();
         Ok(Rule {
@@ -106,6 +109,8 @@ impl Rule {
             principal: Scope::new(policy.principal_constraint().as_inner()),
             resource: Scope::new(policy.resource_constraint().as_inner()),
             named: Vec::new(),
+            mentions_principal: mentions(&policy, Var::Principal),
+            mentions_resource: mentions(&policy, Var::Resource),
             mentions_action: mentions(&policy, Var::Action),
             is_metered: annotations.budget.is_some() || annotations.approval || reads.of("spent").is_some(),
             file: Arc::clone(file),
@@ -132,6 +137,10 @@ impl Rule {
 
     pub fn is_standard(&self) -> bool {
         self.file.name == STANDARD_FILE
+    }
+
+    pub fn is_invariant(&self) -> bool {
+        self.file.name.starts_with(INVARIANTS_FOLDER)
     }
 
     pub fn text(&self) -> &str {
@@ -162,6 +171,21 @@ impl Rule {
         !other_action && self.resource.admits(&target.resource)
     }
 
+    /// Whether it may turn out to cover tools of a server that has not listed them yet.
+    pub fn may_cover_tools_of(&self, server: &str, config: &Config) -> bool {
+        let belongs = |id: Option<&str>| {
+            id.and_then(|id| names::server_of(id, config)).is_some_and(|key| key == server)
+        };
+        let action = self.action_anchors().is_none_or(|actions| {
+            let mut ids = actions.iter().map(|uid| names::ACTION.id_of(uid));
+            ids.any(|id| belongs(id) || matches!(id, Some("upstream" | names::CALL)))
+        });
+        let resource = self.resource.anchor.as_ref();
+        action
+            && resource
+                .is_none_or(|uid| belongs(names::TOOL.id_of(uid)) || names::SERVER.id_of(uid) == Some(server))
+    }
+
     /// The group, if its scope has `==` with one. It then matches none of the group's members.
     pub fn equals_a_group(&self) -> Option<&EntityUID> {
         let action = if let ActionConstraint::Eq(action) = self.policy.action_constraint() {
@@ -180,10 +204,6 @@ impl Rule {
         others.chain(action).map(|uid| &**uid).find(|uid| names::is_group(uid) && !is_meant(uid))
     }
 
-    pub fn condition_mentions(&self, variable: Var) -> bool {
-        mentions(&self.policy, variable)
-    }
-
     /// Every entity that it names, in its scope or its condition.
     pub fn entities(&self) -> impl Iterator<Item = &EntityUID> {
         entities_in(self.policy.condition_ref())
@@ -193,8 +213,8 @@ impl Rule {
         Problem::new(&self.file, self.span.clone(), message)
     }
 
-    fn order(&self) -> (bool, &str, usize) {
-        (!self.is_standard(), &self.file.name, self.span.start)
+    fn order(&self) -> (bool, bool, &str, usize) {
+        (self.is_invariant(), !self.is_standard(), &self.file.name, self.span.start)
     }
 }
 

@@ -104,7 +104,7 @@ fn record(fields: &Fields) -> String {
     format!("{{{}}}", typed.collect::<Vec<_>>().join(", "))
 }
 
-fn type_of(shape: &Shape) -> Option<String> {
+pub fn type_of(shape: &Shape) -> Option<String> {
     Some(match shape {
         Shape::Bool => "Bool".into(),
         Shape::Long => "Long".into(),
@@ -116,6 +116,6 @@ fn type_of(shape: &Shape) -> Option<String> {
     })
 }
 
-fn quoted(name: &str) -> String {
+pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.escape_debug())
 }

@@ -1,6 +1,5 @@
 //! Policies that are valid Cedar, and probably not what their author meant.
 
-use cedar_policy_core::ast::Var;
 use smol_str::SmolStr;
 
 use crate::config::{Config, Problem, Problems, Severity, SourceFile};
@@ -25,7 +24,11 @@ pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
             problems.push(problem.help(format!("write `in {group}`")).severity(Severity::Warning));
         }
         if !rule.is_standard() {
-            if rule.is_permit() && rule.principal.is_open() && !rule.condition_mentions(Var::Principal) {
+            if rule.is_permit()
+                && rule.principal.is_open()
+                && !rule.mentions_principal
+                && !rule.is_invariant()
+            {
                 let problem = rule.error(format!("the permit `{}` is open to every principal", rule.id));
                 problems.push(
                     problem

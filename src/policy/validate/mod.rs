@@ -54,7 +54,11 @@ pub fn validate(
     problems: &mut Problems,
 ) -> Option<Accepted> {
     lint::check(rules, config, problems);
-    meters::check_reads(rules, problems);
+    // An invariant may speak of approval without asking for one. Invariants come last.
+    meters::check_reads(
+        rules.get(..rules.partition_point(|rule| !rule.is_invariant())).unwrap_or_default(),
+        problems,
+    );
     let mut by_anchor: HashMap<&EntityUID, Vec<usize>> = HashMap::default();
     for (index, target) in targets.all.iter().enumerate() {
         target
@@ -197,12 +201,7 @@ impl<'a> Validation<'a> {
             let mut named = rule.entities().filter_map(|uid| ACTION.id_of(uid).or(TOOL.id_of(uid)));
             named.any(|id| self.server_of(id).is_some())
         };
-        if reads_args
-            || rule.is_metered
-            || scope.is_empty()
-            || rule.condition_mentions(cedar_policy_core::ast::Var::Action)
-            || names_upstream()
-        {
+        if reads_args || rule.is_metered || scope.is_empty() || rule.mentions_action || names_upstream() {
             accepted.0.insert(sha256_hex(rule.text().as_bytes()), witnesses);
         }
         failing
@@ -225,26 +224,16 @@ impl<'a> Validation<'a> {
 
     /// The servers that have never been reached and whose tools the rule may turn out to cover.
     fn unreached_in_scope(&self, rule: &Rule) -> BTreeSet<SmolStr> {
-        let in_scope = |server: &&SmolStr| {
-            let belongs = |id: Option<&str>| id.and_then(|id| self.server_of(id)) == Some(*server);
-            let action = rule.action_anchors().is_none_or(|actions| {
-                actions
-                    .iter()
-                    .map(|uid| ACTION.id_of(uid))
-                    .any(|id| belongs(id) || matches!(id, Some("upstream" | names::CALL)))
-            });
-            let resource = rule.resource.anchor.as_ref();
-            action
-                && resource
-                    .is_none_or(|uid| belongs(TOOL.id_of(uid)) || SERVER.id_of(uid) == Some(server.as_str()))
-        };
-        self.catalog.unreached.iter().filter(in_scope).cloned().collect()
+        self.catalog
+            .unreached
+            .iter()
+            .filter(|server| rule.may_cover_tools_of(server, self.config))
+            .cloned()
+            .collect()
     }
 
-    /// The server whose key starts the id. Keys may hold dots, so the longest wins.
     fn server_of(&self, id: &str) -> Option<&'a SmolStr> {
-        let mut prefixes = id.rmatch_indices('.').filter_map(|(dot, _)| id.get(..dot));
-        prefixes.find_map(|key| Some(self.config.servers.get_key_value(key)?.0))
+        names::server_of(id, self.config)
     }
 
     fn accepted_before(&self, rule: &Rule) -> Option<&'a BTreeSet<SmolStr>> {
@@ -268,15 +257,14 @@ fn held(mut problem: Problem, rule: &Rule) -> Problem {
 }
 
 fn fields_at<'a>(target: &'a Target, path: &[&SmolStr]) -> Option<&'a Fields> {
-    path.iter().try_fold(target.fields(), |fields, name| match &fields.get(*name)?.shape {
-        Shape::Record(inner) => Some(inner),
-        _ => None,
-    })
+    match shape_at(target, path) {
+        Some(Shape::Record(inner)) => Some(inner),
+        _ => path.is_empty().then(|| target.fields()),
+    }
 }
 
 fn shape_at<'a>(target: &'a Target, path: &[&SmolStr]) -> Option<&'a Shape> {
-    let (name, parents) = path.split_last()?;
-    Some(&fields_at(target, parents)?.get(*name)?.shape)
+    Some(&target.field(path)?.shape)
 }
 
 /// Under `has`, Cedar accepts such a path, and a misspelt `forbid` would never fire.

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cedar_policy_core::ast::{Effect, EntityType, EntityUID, Policy, Template, Var};
+use cedar_policy_core::ast::{Effect, EntityType, EntityUID, Policy, Template};
 use cedar_policy_core::extensions::Extensions;
 use cedar_policy_core::validator::typecheck::{PolicyCheck, Typechecker};
 use cedar_policy_core::validator::types::RequestEnv;
@@ -91,7 +91,7 @@ impl TypeChecker {
 /// Groups the targets that the rule cannot tell apart by type, with one example of each group.
 fn alike<'a>(rule: &Rule, scope: &[(usize, &'a Target)]) -> Vec<(&'a Target, Vec<usize>)> {
     let args = rule.reads.of("args");
-    let sees_action = rule.condition_mentions(Var::Action) || args.is_some_and(|args| args.whole);
+    let sees_action = rule.mentions_action || args.is_some_and(|args| args.whole);
     let paths = args.map(|args| args.paths()).unwrap_or_default();
     let prefixes: Vec<_> =
         paths.iter().flat_map(|(path, _)| (1..=path.len()).filter_map(|length| path.get(..length))).collect();

@@ -1,0 +1,21 @@
+//! The policy tools. Each works on a snapshot, with the decision code that the server runs.
+
+mod call;
+mod callable;
+mod explain;
+pub mod review;
+mod simulator;
+
+pub use call::{Call, MadeUp, Token};
+pub use callable::{Callable, Callables};
+pub use explain::{Explanation, Refusal, explain};
+pub use simulator::{Answer, Simulator};
+
+/// Told how many steps are done, and of how many.
+pub type Progress<'a> = &'a dyn Fn(usize, usize);
+
+/// Says that there is no such thing, and what was probably meant.
+fn no_such<'a>(kind: &str, written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let hint = crate::config::nearest(written, known).map(|meant| format!("; did you mean `{meant}`?"));
+    format!("there is no {kind} `{written}`{}", hint.unwrap_or_default())
+}
