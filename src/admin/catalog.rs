@@ -1,6 +1,6 @@
 //! The endpoints and their tools, as they are served.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ use crate::object;
 pub fn outline(desk: &mut Desk<'_>, _: &Input) -> Handled {
     let Snapshot { config, files, catalog, .. } = desk.snapshot;
     let keys = config.endpoints.keys().chain(desk.managed.endpoints.keys());
-    let endpoints = std::collections::BTreeSet::from_iter(keys).into_iter().map(|key| {
+    let endpoints = BTreeSet::from_iter(keys).into_iter().map(|key| {
         let (served, file) = (catalog.endpoints.get(key), files.endpoints.get(key));
         let file = file.map(|file| file.place.file_name());
         let module = file.and_then(|file| file.strip_prefix("mcps/modules/")?.split('/').next());
@@ -48,7 +48,7 @@ pub fn outline(desk: &mut Desk<'_>, _: &Input) -> Handled {
     }))
 }
 
-/// Schemas go out as they were written, exact numbers included.
+/// Of one endpoint, or of all. Schemas go out as they were written, exact numbers included.
 pub async fn tools(visit: &Visit, route: &Route, input: &Input) -> Result<String, Fault> {
     #[derive(Deserialize)]
     struct Query {
@@ -58,25 +58,41 @@ pub async fn tools(visit: &Visit, route: &Route, input: &Input) -> Result<String
     visit.admit_or(route, input, false).await?;
     let (Query { endpoint, server }, paging) = (input.query()?, input.query::<Paging>()?);
     let Snapshot { config, catalog, .. } = &*visit.snapshot;
-    let key = endpoint.as_deref().unwrap_or(AGGREGATE_ENDPOINT);
-    let endpoint = catalog.endpoint(key).ok_or_else(|| Fault::not_found("endpoint", key))?;
-    let entries = config.endpoints.get(key).into_iter().flat_map(|file| &file.tools);
-    let entries =
-        BTreeMap::from_iter(entries.map(|entry| (entry.name.as_ref().unwrap_or(&entry.key), entry)));
-    let offers = endpoint.offers.iter().filter_map(|offer| Some((offer, catalog.tools.get(offer.tool)?)));
-    let offers = offers.filter(|(offer, tool)| {
+    let keys = match &endpoint {
+        Some(key) => vec![&**key],
+        None => {
+            [AGGREGATE_ENDPOINT].into_iter().chain(config.endpoints.keys().map(SmolStr::as_str)).collect()
+        }
+    };
+    if let Some(key) = endpoint.as_ref().filter(|key| catalog.endpoint(key).is_none()) {
+        return Err(Fault::not_found("endpoint", key));
+    }
+    let endpoints = keys.into_iter().filter_map(|key| catalog.endpoint(key));
+    let offers =
+        endpoints.flat_map(|endpoint| endpoint.offers.iter().map(move |offer| (&endpoint.key, offer)));
+    let offers = offers.filter_map(|(key, offer)| Some((key, offer, catalog.tools.get(offer.tool)?)));
+    let mut seen = BTreeSet::new();
+    let (total, page) = paging.cut(offers.filter(|(_, offer, tool)| {
         server.as_ref().is_none_or(|server| tool.source.server() == Some(server))
             && paging.matches([&*offer.name, &tool.id])
+            && seen.insert((offer.tool, &offer.name))
+    }));
+    let described = page.into_iter().map(|(key, offer, tool)| {
+        let mut entries = config.endpoints.get(key).into_iter().flat_map(|file| &file.tools);
+        let entry = entries.find(|entry| *entry.name.as_ref().unwrap_or(&entry.key) == offer.name);
+        describe(offer, tool, entry, config)
     });
-    let (total, page) = paging.cut(offers);
-    let described = page
-        .into_iter()
-        .map(|(offer, tool)| describe(offer, tool, entries.get(&offer.name).copied(), config));
     Ok(object! {"total": Json::of(&total), "items": Json::from_iter(described)}.to_string())
 }
 
 pub fn held(desk: &mut Desk<'_>, input: &Input) -> Handled {
-    let (paging, standings) = (input.query::<Paging>()?, desk.snapshot.standings());
+    #[derive(Deserialize)]
+    struct Query {
+        server: Option<SmolStr>,
+    }
+    let (Query { server: only }, paging) = (input.query()?, input.query::<Paging>()?);
+    let mut standings = desk.snapshot.standings();
+    standings.retain(|server, _| only.as_ref().is_none_or(|only| only == server));
     let all = standings.iter().flat_map(|(server, all)| all.iter().map(move |standing| (server, standing)));
     let (total, page) = paging.cut(all.filter(|(server, standing)| {
         matches!(standing.status, Status::New | Status::Changed(_))

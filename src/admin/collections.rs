@@ -36,7 +36,37 @@ pub fn list<C: Collection>(desk: &mut Desk<'_>, _: &Input) -> Handled {
 }
 
 pub fn put<C: Collection>(desk: &mut Desk<'_>, input: &Input) -> Handled {
-    let (id, item) = (input.id(), input.parse::<C::Item>()?);
+    replace::<C>(desk, input.id(), input.parse()?)
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewUser {
+    id: SmolStr,
+    #[serde(default)]
+    grants: Grants,
+}
+
+pub fn create_user(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let NewUser { id, grants } = input.parse()?;
+    create::<Users>(desk, id, grants)
+}
+
+pub fn create_endpoint(desk: &mut Desk<'_>, input: &Input) -> Handled {
+    let endpoint: Value = input.parse()?;
+    let key =
+        endpoint.get("key").and_then(Value::as_str).ok_or_else(|| Fault::invalid("It needs a `key`"))?;
+    create::<Endpoints>(desk, key.into(), endpoint)
+}
+
+fn create<C: Collection>(desk: &mut Desk<'_>, id: SmolStr, item: C::Item) -> Handled {
+    if C::stored(&mut desk.managed).contains_key(&id) {
+        return Err(Fault::taken(&id));
+    }
+    replace::<C>(desk, id, item)
+}
+
+fn replace<C: Collection>(desk: &mut Desk<'_>, id: SmolStr, item: C::Item) -> Handled {
     check_name(&id, "-_.:/@|+", 256)?;
     if C::in_files(&desk.snapshot.files).contains_key(&id) {
         return Err(Fault::from_a_file(&id));
@@ -72,14 +102,8 @@ pub fn rename_endpoint(desk: &mut Desk<'_>, input: &Input) -> Handled {
     }
     let mut endpoint =
         desk.managed.endpoints.remove(&old).ok_or_else(|| Fault::not_found("endpoint", &old))?;
-    if desk.snapshot.files.endpoints.contains_key(&key) || desk.managed.endpoints.contains_key(&key) {
-        return Err(Fault::taken(&key));
-    }
     endpoint.get_mut("key").into_iter().for_each(|written| *written = json!(key));
-    Endpoints::before_put(desk, &key, &endpoint)?;
-    let reply = describe(&key, &endpoint, false);
-    desk.managed.endpoints.insert(key, endpoint);
-    Ok(reply)
+    create::<Endpoints>(desk, key, endpoint)
 }
 
 pub fn check_grants(desk: &Desk<'_>, grants: &Grants) -> Result<(), Fault> {

@@ -9,6 +9,7 @@ mod collections;
 mod openapi;
 mod operations;
 mod paging;
+mod policies;
 mod principals;
 mod resources;
 mod routes;

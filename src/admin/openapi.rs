@@ -26,7 +26,7 @@ pub fn document() -> Value {
 
 fn operation(route: &Route) -> Value {
     let content = |schema: Value| json!({"application/json": {"schema": schema}});
-    let is_list = route.is_read() && (!route.path.contains(['{', '.']) || route.area() == "usage");
+    let is_list = route.summary.starts_with("List ");
     let success = match route.status {
         204 => json!({"description": "Done"}),
         _ if is_list => {

@@ -7,9 +7,9 @@ const MAX_LIMIT: usize = 500;
 #[derive(Deserialize)]
 #[serde(default)]
 pub struct Paging {
-    search: String,
-    offset: usize,
-    limit: usize,
+    pub search: String,
+    pub offset: usize,
+    pub limit: usize,
 }
 
 /// Narrows a list to what one agent or user has.

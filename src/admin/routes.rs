@@ -6,11 +6,12 @@ use serde_json::Value;
 use super::agents::{self, Capabilities, NewAgent};
 use super::approvals::{self, Decision};
 use super::collections::{
-    Automations, Endpoints, Groups, NewName, Roles, Users, delete, list, put, rename_endpoint,
+    Automations, Endpoints, Groups, NewName, NewUser, Roles, Users, create_endpoint, create_user, delete,
+    list, put, rename_endpoint,
 };
 use super::operations::{self, NewKey};
 use super::resources::{self, NewBinding};
-use super::{Desk, Fault, Handled, Input, activity, catalog, principals};
+use super::{Desk, Fault, Handled, Input, activity, catalog, policies, principals};
 use crate::config::{Grants, Permission, Privileges, Resource};
 use crate::gateway::Visit;
 
@@ -21,6 +22,7 @@ pub struct Route {
     pub status: u16,
     pub handle: Handler,
     pub(super) body: Option<fn() -> Value>,
+    /// It starts with `List` exactly if the reply is an array.
     pub(super) summary: &'static str,
 }
 
@@ -70,6 +72,7 @@ routes! {
     POST "mcp-resources/bindings" NewBinding => 201, desk(resources::bind), "Bind a principal to a server";
     DELETE "mcp-resources/bindings/{id}" => 204, desk(resources::revoke), "Revoke a binding";
     GET "users" => 200, desk(list::<Users>), "List the users";
+    POST "users" NewUser => 201, desk(create_user), "Create a user, unless the id is taken";
     PUT "users/{id}" Grants => 200, desk(put::<Users>), "Create or replace a user";
     DELETE "users/{id}" => 204, desk(delete::<Users>), "Remove a user, with their keys and bindings";
     GET "groups" => 200, desk(list::<Groups>), "List the groups";
@@ -82,6 +85,7 @@ routes! {
     PUT "permissions/{id}" Permission => 200, desk(put::<Automations>), "Create or replace an automation's permission record";
     DELETE "permissions/{id}" => 204, desk(delete::<Automations>), "Remove a permission record";
     GET "endpoints" => 200, desk(list::<Endpoints>), "List the endpoints";
+    POST "endpoints" Value => 201, desk(create_endpoint), "Create an endpoint, unless its key is taken";
     PUT "endpoints/{id}" Value => 200, desk(put::<Endpoints>), "Create or replace an endpoint, given as in mcps/<key>.json";
     DELETE "endpoints/{id}" => 204, desk(delete::<Endpoints>), "Remove an endpoint";
     POST "endpoints/{id}/rename" NewName => 200, desk(rename_endpoint), "Give an endpoint another key";
@@ -92,13 +96,16 @@ routes! {
     DELETE "keys/{id}" => 204, desk(operations::revoke_key), "Revoke the key with this digest";
     GET "sessions" => 200, desk(operations::sessions), "List the open sessions";
     DELETE "sessions/{id}" => 204, desk(operations::end_session), "End a session";
-    GET "upstreams" => 200, desk(operations::upstreams), "Show each server's health and held tools";
+    GET "upstreams" => 200, desk(operations::upstreams), "List each server's health and held tools";
     GET "upstreams/held" => 200, desk(catalog::held), "Page through the held tools, each with its difference from the pin";
     GET "activity" => 200, direct!(activity::show), "Show the calls, denials and latency of each of the last `minutes`";
+    GET "policies" => 200, direct!(policies::list), "Page through the policies, with their source and how often each has decided";
+    POST "policies/explain" policies::Question => 200, direct!(policies::explain), "Say why a made-up call would be allowed or refused. It counts as a read";
+    GET "policies/access" => 200, direct!(policies::access), "Page through the access matrix. `tool_search`, `tool_offset` and `tool_limit` choose its columns";
     GET "approvals" => 200, direct!(approvals::list), "List the calls that wait for approval, and those decided but not used";
     POST "approvals/{id}/approve" Decision => 200, direct!(approvals::approve), "Approve a waiting call, for one use";
     POST "approvals/{id}/reject" Decision => 200, direct!(approvals::reject), "Reject a waiting call";
-    GET "usage/{id}" => 200, direct!(operations::usage), "Show a principal's budgets. `tool` and `arguments` in the query narrow it to one call";
+    GET "usage/{id}" => 200, direct!(operations::usage), "List a principal's budgets. `tool` and `arguments` in the query narrow it to one call";
     GET "openapi.json" => 200, desk(|_, _| Ok(super::document())), "This document";
 }
 
@@ -123,8 +130,9 @@ impl Route {
             .find(|route| route.method == method && route.path.strip_prefix("/v1/admin/") == Some(path))
     }
 
+    /// A question is posted only because its arguments would not fit in a URL.
     pub fn is_read(&self) -> bool {
-        self.method == "GET"
+        self.method == "GET" || self.path.ends_with("/explain")
     }
 
     /// What policies see as `context.args.area`: the path's first part, or `bindings`.

@@ -13,8 +13,9 @@ async fn an_auditor_reads_all_and_an_ordinary_agent_nothing() {
     let (_upstream, dir) = staffed().await;
     let server = dir.serve().await;
     let (reader, bound) = (Api::new(&server, "reader"), Api::new(&server, "bound"));
-    for (method, path) in every_route() {
-        reader.expect(if method == "GET" { 200 } else { 403 }, method, &path, json!({})).await;
+    for (route, (method, path)) in ROUTES.iter().zip(every_route()) {
+        let question = json!({"tool": "pay.status"});
+        reader.expect(if route.is_read() { 200 } else { 403 }, method, &path, question).await;
         let refused = bound.expect(403, method, &path, json!({})).await;
         assert_eq!(Vec::from_iter(refused.as_object().unwrap().keys()), ["detail"]);
     }
@@ -133,7 +134,9 @@ async fn the_openapi_document_lists_every_route_and_each_is_served() {
         let operation = &paths[route.path][method.to_lowercase()];
         assert!(operation["responses"][route.status.to_string()].is_object(), "{method} {path}");
         let (status, reply) = root.send(method, &path, json!("not an object")).await;
-        assert_eq!(status == 200, route.is_read(), "{method} {path}: {reply}");
+        assert_eq!(status == 200, method == "GET", "{method} {path}: {reply}");
+        let promised = &operation["responses"]["200"]["content"]["application/json"]["schema"]["type"];
+        assert_eq!(promised == "array", reply.is_array(), "{method} {path}");
         assert!(route.is_read() || reply["detail"].is_string(), "{method} {path}: {status}");
         assert!(operation["requestBody"].is_null() || status == 400, "{method} {path}: {reply}");
     }
