@@ -14,7 +14,7 @@ async fn an_auditor_reads_all_and_an_ordinary_agent_nothing() {
     let server = dir.serve().await;
     let (reader, bound) = (Api::new(&server, "reader"), Api::new(&server, "bound"));
     for (route, (method, path)) in ROUTES.iter().zip(every_route()) {
-        let question = json!({"tool": "pay.status"});
+        let question = if route.is_read() { json!({"tool": "pay.status"}) } else { json!({}) };
         reader.expect(if route.is_read() { 200 } else { 403 }, method, &path, question).await;
         let refused = bound.expect(403, method, &path, json!({})).await;
         assert_eq!(Vec::from_iter(refused.as_object().unwrap().keys()), ["detail"]);
