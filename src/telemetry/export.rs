@@ -81,7 +81,9 @@ impl Export {
 
     pub fn tracer(&self, collector: Collector<'_>) -> &SdkTracer {
         let target = &self.shared.0.target;
-        if !Arc::ptr_eq(&target.load().0, collector.sink) {
+        let current = target.load();
+        let (sink, sample_ratio) = &**current;
+        if !Arc::ptr_eq(sink, collector.sink) || *sample_ratio != collector.sample_ratio {
             target.store(Arc::new((Arc::clone(collector.sink), collector.sample_ratio)));
         }
         &self.tracer

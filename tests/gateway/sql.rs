@@ -119,6 +119,7 @@ fn a_query_that_cannot_be_bound_is_refused_with_its_line_and_a_fix() {
         ("TIMESTAMP WITH TIME ZONE '{{x}}'", "cast"),
         ("{{x + 1}}", "write the rest in SQL"),
         ("'{{1,2},{3,4}}'", "ARRAY["),
+        ("EXTRACT({{x}} FROM a)", "date_part"),
         ("$1", "{{name}}"),
         ("1; DELETE FROM a", "two queries"),
         ("1) AS a, (SELECT 1", "remove it"),

@@ -153,6 +153,9 @@ impl Spot<'_> {
                 "write a cast, such as '{{n}} days'::interval",
             ));
         }
+        if self.is(-2, "extract") && self.is(-1, "(") {
+            return Err(token.fault("here EXTRACT takes a keyword", "write date_part({{field}}, …)"));
+        }
         if !has_type_before && !self.takes_a_value(token) {
             return Err(token.fault("no value can stand here", ONLY_VALUES));
         }
@@ -163,6 +166,7 @@ impl Spot<'_> {
             sql,
         };
         let is_in_list = self.is(-2, "in") && self.is(-1, "(") && self.is(1, ")");
+        let is_in_array = !is_quoted && self.is(-2, "array") && self.is(-1, "[") && self.is(1, "]");
         let is_tested = self.is(1, "isnull notnull")
             || (self.is(1, "is") && (self.is(2, "null") || (self.is(2, "not") && self.is(3, "null"))));
         let (role, rewrite) = match self.at(-1) {
@@ -179,9 +183,7 @@ impl Spot<'_> {
                     over(1 + bracket + usize::from(is_negated), bracket, format!("{test}({parameter})")),
                 )
             }
-            _ if self.is(-2, "array") && self.is(-1, "[") && self.is(1, "]") => {
-                (Role::List, over(2, 1, parameter))
-            }
+            _ if is_in_array => (Role::List, over(2, 1, parameter)),
             _ if (self.is(-2, "any all some") && self.is(-1, "(") && self.is(1, ")"))
                 || self.is_cast_to_an_array() =>
             {
@@ -203,8 +205,12 @@ impl Spot<'_> {
                 _ => role,
             };
         let is_operand = self.at(-1).is_some_and(Token::is_operator);
-        let is_untyped =
-            (is_tested && !is_operand) || (is_enclosed && self.scope.is_call_of(FUNCTIONS_OF_ANY_TYPE));
+        let types_the_array = self.is(-4, "any all some")
+            || self.is(2, "::")
+            || [-3, 2].iter().any(|distance| self.at(*distance).is_some_and(Token::is_operator));
+        let is_untyped = (is_in_array && !types_the_array)
+            || (is_tested && !is_operand)
+            || (is_enclosed && self.scope.is_call_of(FUNCTIONS_OF_ANY_TYPE));
         Ok((Slot { text, role, is_untyped }, rewrite))
     }
 

@@ -13,7 +13,7 @@ use crate::upstream::query::text::{Text, Values, escape_like, plain, unchanged};
 pub struct Slot {
     pub text: Text,
     pub role: Role,
-    /// Nothing around it tells the server which type a string or a null has.
+    /// Nothing around it tells the server which type a string, a list or a null has.
     pub is_untyped: bool,
 }
 
@@ -45,7 +45,12 @@ impl Slot {
                 return Err(format!("`{name}` cannot hold a NUL character"));
             }
         }
-        let inferred = if self.is_untyped { Type::TEXT } else { Type::UNKNOWN };
+        let inferred = match (self.is_untyped, self.role) {
+            (false, _) => Type::UNKNOWN,
+            (true, Role::List) => Type::TEXT_ARRAY,
+            (true, _) => Type::TEXT,
+        };
+        let list = |items: &[Json]| (array_of(items), array_type_of(items).filter(|_| self.is_untyped));
         // As with `||`, a string with a NULL in it is NULL.
         if self.text.variables().any(|name| values.get(name) == Some(&Json::Null)) {
             return Ok(Parameter { value: None, kind: inferred });
@@ -55,8 +60,8 @@ impl Slot {
             (Role::Quoted, _) | (_, None) => (self.text.fill(values, unchanged)?, None),
             (role, Some(name)) => match values.pasted(name, true)? {
                 Json::Null => return Ok(Parameter { value: None, kind: inferred }),
-                Json::Array(items) => (array_of(&items), None),
-                value if role == Role::List => (array_of(&[value]), None),
+                Json::Array(items) => list(&items),
+                value if role == Role::List => list(&[value]),
                 value => (value.scalar_text().unwrap_or_default().to_owned(), type_of(&value)),
             },
         };
@@ -72,6 +77,18 @@ fn type_of(value: &Json) -> Option<Type> {
         Json::Number(_) => Some(Type::NUMERIC),
         _ => None,
     }
+}
+
+/// The narrowest that holds them all.
+fn array_type_of(items: &[Json]) -> Option<Type> {
+    let types = items.iter().map(type_of).collect::<Option<Vec<_>>>()?;
+    let widest_first = [
+        (Type::NUMERIC, Type::NUMERIC_ARRAY),
+        (Type::INT8, Type::INT8_ARRAY),
+        (Type::INT4, Type::INT4_ARRAY),
+        (Type::BOOL, Type::BOOL_ARRAY),
+    ];
+    widest_first.into_iter().find_map(|(item, array)| types.contains(&item).then_some(array))
 }
 
 fn array_of(items: &[Json]) -> String {
