@@ -13,7 +13,7 @@ use crate::digest::{Digest, finish, random_bytes};
 use crate::store::{Change, ReadStore, Store, StoreError, Table, get};
 
 pub const MASTER_KEY_VARIABLE: &str = "GATEWRIGHT_MASTER_KEY";
-const MASTER_KEY_FILE: &str = "master.key";
+pub const MASTER_KEY_FILE: &str = "master.key";
 const ROOT_KEY: &str = "root_key";
 
 pub type Secret = [u8; 32];
@@ -46,7 +46,7 @@ impl Keyring {
             return Ok(keyring);
         }
         let keyring = Keyring::throwaway();
-        store.commit(vec![keyring.sealed_for(dir)?]).await?;
+        store.commit(&[keyring.sealed_for(dir)?].into()).await?;
         Ok(keyring)
     }
 

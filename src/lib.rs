@@ -22,6 +22,7 @@ pub mod meter;
 pub mod policy;
 pub mod postgres;
 mod seal;
+pub mod spreadsheet;
 pub mod store;
 pub mod telemetry;
 pub mod upstream;

@@ -4,6 +4,7 @@
 mod activity;
 mod agents;
 mod approvals;
+mod audit;
 mod catalog;
 mod collections;
 mod openapi;

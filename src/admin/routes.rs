@@ -11,7 +11,7 @@ use super::collections::{
 };
 use super::operations::{self, NewKey};
 use super::resources::{self, NewBinding};
-use super::{Desk, Fault, Handled, Input, activity, catalog, policies, principals};
+use super::{Desk, Fault, Handled, Input, activity, audit, catalog, policies, principals};
 use crate::config::{Grants, Permission, Privileges, Resource};
 use crate::gateway::Visit;
 
@@ -31,6 +31,8 @@ pub enum Handler {
     Desk(fn(&mut Desk<'_>, &Input) -> Handled),
     /// Works on the running gateway, and has its own request judged. Its reply is JSON text.
     Direct(for<'a> fn(&'a Visit, &'a Route, &'a Input) -> BoxFuture<'a, Result<String, Fault>>),
+    /// The same, with a reply that is streamed.
+    Download(for<'a> fn(&'a Visit, &'a Route, &'a Input) -> BoxFuture<'a, Result<audit::Download, Fault>>),
 }
 
 macro_rules! direct {
@@ -106,6 +108,10 @@ routes! {
     POST "approvals/{id}/approve" Decision => 200, direct!(approvals::approve), "Approve a waiting call, for one use";
     POST "approvals/{id}/reject" Decision => 200, direct!(approvals::reject), "Reject a waiting call";
     GET "usage/{id}" => 200, direct!(operations::usage), "List a principal's budgets. `tool` and `arguments` in the query narrow it to one call";
+    GET "audit" => 200, direct!(audit::page), "Page through the audit, newest first. The query takes `since`, `until`, `principal`, `tool`, `event`, `result`, `limit`, and `before` or `after`";
+    GET "audit/rows/{id}" => 200, direct!(audit::row), "Show the row `<chain>:<seq>`, and why it was decided so";
+    GET "audit/verify" => 200, direct!(audit::verify), "Check the hash chains";
+    GET "audit/export" => 200, Handler::Download(|visit, route, input| Box::pin(audit::export(visit, route, input))), "Download rows. The query takes the same filters, and `format`";
     GET "openapi.json" => 200, desk(|_, _| Ok(super::document())), "This document";
 }
 

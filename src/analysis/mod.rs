@@ -3,6 +3,7 @@
 mod call;
 mod callable;
 mod explain;
+pub mod record;
 pub mod review;
 mod simulator;
 

@@ -5,20 +5,41 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::{Notify, oneshot};
 
-use super::read::{Reader, head};
-use super::writer::{SETTLED_KEY, Writer};
-use super::{Details, Entry, Outcome, Row, event};
-use crate::store::{Change, Store, StoreError, Table, get_json};
+use super::writer::Writer;
+use super::{Chain, ChainId, Details, Entry, FactsKey, Filter, Outcome, Reader, Row, event, lines};
+use crate::keyring::Keyring;
+use crate::store::{Change, ReadStore, Store, StoreError, Table};
+
+/// While the store fails, no more than this is kept for it, apart from the outcomes of calls in flight.
+const MAX_BACKLOG: usize = 100_000;
 
 #[derive(Clone)]
 pub struct Audit(pub(super) Arc<Shared>);
 
-#[derive(Default)]
 pub(super) struct Shared {
+    pub chain: ChainId,
+    pub key: FactsKey,
     pub queue: Mutex<Queue>,
     pub wake: Notify,
+    pub figures: Figures,
+}
+
+pub struct Figures {
+    pub rows: Counter,
+    pub commit_seconds: Histogram,
+}
+
+impl Default for Figures {
+    fn default() -> Figures {
+        Figures {
+            rows: Counter::default(),
+            commit_seconds: Histogram::new(exponential_buckets(0.000_25, 2.0, 15)),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -89,15 +110,55 @@ pub struct OpenCall {
 }
 
 impl Audit {
-    /// Continues the stored chain, first closing the calls that a crash left open.
-    pub async fn open(store: Arc<dyn Store>) -> Result<(Audit, tokio::task::JoinHandle<()>), StoreError> {
-        let audit = Audit(Arc::default());
-        let settled = get_json(&*store, Table::Meta, SETTLED_KEY).await?.unwrap_or(0);
-        for (seq, authorized) in calls_without_outcome(&*store, settled).await? {
-            OpenCall::new(audit.clone(), seq, authorized).fail("interrupted");
+    /// Continues the store's chain, first closing the calls that a crash left open in it.
+    pub async fn open(
+        store: Arc<dyn Store>,
+        keyring: &Keyring,
+    ) -> Result<(Audit, tokio::task::JoinHandle<()>), StoreError> {
+        let is_last = false;
+        let chain = Chain::all(&*store)
+            .await?
+            .into_iter()
+            .rfind(|chain| chain.ended.is_none())
+            .unwrap_or_else(Chain::begin);
+        let (queue, wake, figures) = Default::default();
+        let audit =
+            Audit(Arc::new(Shared { chain: chain.id, key: FactsKey::of(keyring), queue, wake, figures }));
+        for interrupted in interrupted_calls(&*store, &chain).await? {
+            audit.later(Some(interrupted), Vec::new());
         }
-        let writer = Writer::new(audit.clone(), head(&*store).await?, settled, store);
+        let writer = Writer::new(audit.clone(), chain.id.head(&*store).await?, chain, is_last, store);
         Ok((audit, tokio::spawn(writer.run())))
+    }
+
+    /// Closes the open calls of a chain whose writer is gone, and marks it as ended.
+    pub async fn end_other(&self, store: &dyn ReadStore, chain: Chain) -> Result<(), StoreError> {
+        let (settled, interrupted) =
+            (chain.id.head(store).await?.seq, interrupted_calls(store, &chain).await?);
+        let ended = Chain { settled, ended: Some(Timestamp::now()), ..chain };
+        let rows = interrupted.into_iter().map(|mut entry| {
+            entry.details.authorized_chain = Some(chain.id);
+            Item { row: Some((Timestamp::now(), entry)), ..Item::default() }
+        });
+        // In one step, so that they share a commit and no call is closed twice.
+        self.0
+            .queue
+            .lock()
+            .items
+            .extend(rows.chain([Item { effects: vec![ended.to_change()].into(), ..Item::default() }]));
+        self.sync(Vec::new()).await.map_err(StoreError::failed)
+    }
+
+    pub fn chain(&self) -> ChainId {
+        self.0.chain
+    }
+
+    pub fn figures(&self) -> &Figures {
+        &self.0.figures
+    }
+
+    pub fn key(&self) -> &FactsKey {
+        &self.0.key
     }
 
     /// Returns the row's `seq` once it and `effects` are on disk.
@@ -119,6 +180,12 @@ impl Audit {
         let item =
             Item { row: entry.map(|entry| (Timestamp::now(), entry)), effects: effects.into(), waiter: None };
         let mut queue = self.0.queue.lock();
+        if queue.failing
+            && queue.items.len() >= MAX_BACKLOG
+            && item.row.as_ref().is_none_or(|(_, entry)| entry.details.authorized_seq.is_none())
+        {
+            return;
+        }
         if queue.items.is_empty() {
             self.0.wake.notify_one();
         }
@@ -176,12 +243,9 @@ impl OpenCall {
     }
 
     fn write_outcome(&mut self, result: Outcome, describe: impl FnOnce(&mut Details)) {
-        let Some(mut entry) = self.authorized.take() else { return };
-        entry.event_type = event::RESOURCE_CALL.into();
-        entry.result = result;
-        entry.details.policies.clear();
-        entry.details.shadow.clear();
-        entry.details.authorized_seq = Some(self.seq);
+        let Some(mut entry) = self.authorized.take().map(|entry| outcome_of(entry, self.seq, result)) else {
+            return;
+        };
         describe(&mut entry.details);
         self.audit.later(Some(entry), Vec::new());
     }
@@ -193,21 +257,33 @@ impl Drop for OpenCall {
     }
 }
 
-async fn calls_without_outcome(store: &dyn Store, settled: u64) -> Result<BTreeMap<u64, Entry>, StoreError> {
+/// What is said of the decision stays in the row that authorized the call.
+fn outcome_of(authorized: Entry, seq: u64, result: Outcome) -> Entry {
+    let (policies, shadow, facts, arguments_hash) = Default::default();
+    let details =
+        Details { policies, shadow, facts, arguments_hash, authorized_seq: Some(seq), ..authorized.details };
+    Entry { event_type: smol_str::SmolStr::new_static(event::RESOURCE_CALL), result, details, ..authorized }
+}
+
+/// An outcome for each authorized call that has none.
+async fn interrupted_calls(store: &dyn ReadStore, chain: &Chain) -> Result<Vec<Entry>, StoreError> {
     let mut open = BTreeMap::new();
-    let mut reader = Reader::starting_at(settled + 1);
-    loop {
-        let lines = reader.read(store).await?;
-        if lines.is_empty() {
-            return Ok(open);
-        }
-        for row in serde_json::Deserializer::from_slice(&lines).into_iter::<Row>() {
-            let Row { seq, entry, .. } = row.map_err(StoreError::failed)?;
-            if let Some(authorized) = entry.details.authorized_seq {
-                open.remove(&authorized);
-            } else if entry.event_type == event::CALL_AUTHORIZED {
-                open.insert(seq, entry);
+    let mut reader = Reader::new(chain.id, chain.settled + 1..=u64::MAX - 1, &Filter::default());
+    while let Some(text) = reader.read(store).await? {
+        for line in lines(&text) {
+            let Row { seq, entry, .. } = serde_json::from_slice(line).map_err(StoreError::failed)?;
+            match entry.details.authorized_seq.filter(|_| entry.details.authorized_chain.is_none()) {
+                Some(authorized) => drop(open.remove(&authorized)),
+                None if entry.event_type == event::CALL_AUTHORIZED => drop(open.insert(seq, entry)),
+                None => {}
             }
         }
     }
+    let interrupted = open.into_iter().map(|(seq, entry)| outcome_of(entry, seq, Outcome::Error));
+    Ok(interrupted
+        .map(|entry| Entry {
+            details: Details { reason: Some("interrupted".into()), ..entry.details },
+            ..entry
+        })
+        .collect())
 }

@@ -1,20 +1,10 @@
-//! The row format. A row is one line of JSON, and its last member is the SHA-256 of all that precedes it.
+//! What a row says.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::digest::sha256;
-use crate::json::write_serialized;
-
-/// Rows are hashed, so they cannot be migrated: every version stays verifiable.
-pub const ROW_VERSION: u32 = 1;
-
-/// The `previous_hash` of a chain's first row.
-pub const GENESIS: &str = "genesis";
-
-const HASH_MEMBER: &[u8] = br#","entry_hash":""#;
-const HASH_END: &[u8] = br#""}"#;
+use super::ChainId;
 
 /// The values of `event_type`.
 pub mod event {
@@ -34,6 +24,8 @@ pub mod event {
     pub const KEY_CHANGE: &str = "key_change";
     pub const UPSTREAM_CHANGED: &str = "upstream_changed";
     pub const APPROVAL_DECISION: &str = "approval_decision";
+    pub const AUDIT_ARCHIVE: &str = "audit_archive";
+    pub const STORE_CHANGE: &str = "store_change";
 }
 
 /// What happened: a row before it has its place in the chain.
@@ -48,7 +40,7 @@ pub struct Entry {
     pub details: Details,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Ok,
@@ -100,9 +92,21 @@ pub struct Details {
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments_bytes: Option<usize>,
+    /// Of the arguments as compact JSON, under the facts key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments_hash: Option<String>,
+    /// What the decision read, as JSON. It is sealed on its way into the row.
+    #[serde(skip)]
+    pub facts: Vec<u8>,
     /// On an outcome, the `seq` of the call's `call_authorized` row.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authorized_seq: Option<u64>,
+    /// The chain of that row, if it is another: the one of a replica that has died.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorized_chain: Option<ChainId>,
+    /// The tool answered, and reported a failure of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tool_error: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,79 +142,20 @@ impl Entry {
 /// A row as it is read back.
 #[derive(Deserialize)]
 pub struct Row {
+    pub chain: ChainId,
     pub seq: u64,
     pub timestamp: Timestamp,
     #[serde(flatten)]
     pub entry: Entry,
+    pub sealed: Option<String>,
 }
 
-/// The end of a chain.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Head {
-    pub chain: SmolStr,
-    pub seq: u64,
-    pub entry_hash: String,
-}
-
-#[derive(Serialize)]
-struct Line<'a> {
-    v: u32,
-    chain: &'a str,
-    seq: u64,
-    timestamp: Timestamp,
-    #[serde(flatten)]
-    entry: &'a Entry,
-    /// The place for encrypted facts about the call.
-    sealed: (),
-    previous_hash: &'a str,
-}
-
-impl Head {
-    pub fn new_chain() -> Head {
-        Head { chain: crate::digest::random_hex::<8>().into(), seq: 0, entry_hash: GENESIS.into() }
-    }
-
-    /// Writes `entry` as the chain's next line.
-    pub fn append(&mut self, timestamp: Timestamp, entry: &Entry, out: &mut Vec<u8>) {
-        self.seq += 1;
-        let start = out.len();
-        let (chain, previous_hash) = (&self.chain, &self.entry_hash);
-        write_serialized(
-            &Line { v: ROW_VERSION, chain, seq: self.seq, timestamp, entry, sealed: (), previous_hash },
-            out,
-        );
-        out.pop();
-        let mut hash = [0; 64];
-        self.entry_hash.replace_range(.., hash_of(out.get(start..).unwrap_or_default(), &mut hash));
-        for part in [HASH_MEMBER, &hash, HASH_END, b"\n"] {
-            out.extend_from_slice(part);
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Outcome::Ok => "ok",
+            Outcome::Denied => "denied",
+            Outcome::Error => "error",
         }
     }
-}
-
-/// Whether a line ends in the hash of its own bytes.
-pub fn is_intact(line: &[u8]) -> bool {
-    let parts = line.strip_suffix(HASH_END).and_then(|line| line.split_last_chunk::<64>());
-    parts.is_some_and(|(rest, claimed)| {
-        rest.strip_suffix(HASH_MEMBER)
-            .is_some_and(|hashed| hash_of(hashed, &mut [0; 64]).as_bytes() == claimed)
-    })
-}
-
-fn hash_of<'a>(bytes: &[u8], text: &'a mut [u8; 64]) -> &'a str {
-    hex::encode_to_slice(sha256(bytes), text)
-        .ok()
-        .and_then(|()| str::from_utf8(text).ok())
-        .unwrap_or_default()
-}
-
-/// A point in time, a day in UTC, or how long ago.
-pub fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();
-    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(in_utc)
-        .or_else(ago)
-        .ok_or_else(|| format!("`{text:.40}` is not a time: write 2027-01-31, 2027-01-31T09:00Z or 7d"))
 }

@@ -2,40 +2,53 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use super::index::Run;
 use super::log::{Audit, Effects, Item, OpenCall, Waiter};
-use super::read::block_key;
-use super::row::Head;
+use super::{Chain, Head};
 use crate::store::{Change, Store, Table};
 
-/// Every call up to the `seq` stored here has its outcome, so recovery reads only later rows.
-pub const SETTLED_KEY: &str = "audit_settled";
-const SETTLED_STEP: u64 = 10_000;
+/// How far the chain's `settled` may lag, which bounds what a recovery reads.
+const SETTLE_EVERY: Duration = Duration::from_secs(1);
 
 /// How long a row that nobody waits for may wait for company. Syncing it at once would make the
 /// caller's next call queue behind that sync.
 const LINGER: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
-const TYPICAL_ROW_BYTES: usize = 640;
+const TYPICAL_ROW_BYTES: usize = 768;
 
 pub struct Writer {
     audit: Audit,
     store: Arc<dyn Store>,
     head: Head,
+    chain: Chain,
+    ends_chain: bool,
+    /// When `chain` was last stored.
+    settled_at: Option<Instant>,
+    run: Run,
     open_calls: BTreeSet<u64>,
-    settled: u64,
     /// What a failed commit held. It may have reached the disk, so it is written again unchanged.
-    unwritten: Vec<Change>,
+    unwritten: Option<Arc<[Change]>>,
 }
 
 impl Writer {
-    pub fn new(audit: Audit, head: Head, settled: u64, store: Arc<dyn Store>) -> Writer {
-        Writer { audit, store, head, open_calls: BTreeSet::new(), settled, unwritten: Vec::new() }
+    pub fn new(audit: Audit, head: Head, chain: Chain, ends_chain: bool, store: Arc<dyn Store>) -> Writer {
+        let (run, open_calls) = Default::default();
+        Writer { audit, store, head, chain, ends_chain, settled_at: None, run, open_calls, unwritten: None }
     }
 
     pub async fn run(mut self) {
         loop {
+            if let Some(unwritten) = self.unwritten.take() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+                let closing = self.audit.0.queue.lock().closing;
+                match self.write(unwritten).await {
+                    false if closing => return,
+                    false => continue,
+                    true => tracing::info!("the audit can be written again"),
+                }
+            }
             self.wait_for_work().await;
             let (items, closing) = {
                 let mut queue = self.audit.0.queue.lock();
@@ -43,17 +56,13 @@ impl Writer {
                 let room = Vec::with_capacity(queue.items.len());
                 (std::mem::replace(&mut queue.items, room), queue.closing)
             };
-            let committed = self.commit(items, closing).await;
-            if closing && (!committed || self.audit.0.queue.lock().items.is_empty()) {
+            if self.commit(items, closing).await && closing && self.audit.0.queue.lock().items.is_empty() {
                 return;
             }
         }
     }
 
     async fn wait_for_work(&self) {
-        if !self.unwritten.is_empty() {
-            return tokio::time::sleep(RETRY_PAUSE).await;
-        }
         let shared = &self.audit.0;
         loop {
             let (hurry, idle) = {
@@ -71,40 +80,68 @@ impl Writer {
     }
 
     async fn commit(&mut self, mut items: Vec<Item>, closing: bool) -> bool {
-        let mut effects = Effects::from(std::mem::take(&mut self.unwritten));
-        let mut block = Vec::with_capacity(items.len() * TYPICAL_ROW_BYTES);
+        let (mut effects, mut block) =
+            (Effects::default(), Vec::with_capacity(items.len() * TYPICAL_ROW_BYTES));
+        let before = self.head.seq;
         let seqs: Vec<u64> = items.iter_mut().map(|item| self.add(item, &mut block, &mut effects)).collect();
+        self.audit.0.figures.rows.inc_by(self.head.seq - before);
         let mut changes = effects.into_changes();
         if !block.is_empty() {
-            changes.push(Change { table: Table::Audit, key: block_key(self.head.seq), value: Some(block) });
+            changes.push(Change {
+                table: Table::Audit,
+                key: self.chain.id.key(self.head.seq),
+                value: Some(block),
+            });
+            changes.extend(self.run.end_block(self.chain.id, self.head.seq));
         }
-        let settled = self.open_calls.first().map_or(self.head.seq, |oldest| oldest - 1);
-        if closing || settled >= self.settled + SETTLED_STEP {
-            self.settled = settled;
-            changes.push(Change::put_json(Table::Meta, SETTLED_KEY, &settled));
-        }
+        // Readers sync before they begin, and an archive takes only what is settled.
+        let is_awaited = items.iter().any(|item| item.row.is_none() && item.waiter.is_some());
+        changes.extend(self.settle(closing, is_awaited));
 
-        let result = if changes.is_empty() { Ok(()) } else { self.store.commit(changes.clone()).await };
-        let was_failing = std::mem::replace(&mut self.audit.0.queue.lock().failing, result.is_err());
-        if let Err(error) = &result {
-            self.unwritten = changes;
-            if !was_failing {
-                tracing::error!("calls are refused until the audit can be written: {error}");
-            }
-        }
+        let committed = changes.is_empty() || self.write(changes.into()).await;
         for (item, seq) in items.into_iter().zip(seqs) {
-            self.answer(item, seq, result.is_ok());
+            self.answer(item, seq, committed);
         }
-        result.is_ok()
+        committed
+    }
+
+    async fn write(&mut self, changes: Arc<[Change]>) -> bool {
+        let began = Instant::now();
+        let result = self.store.commit(&changes).await;
+        self.audit.0.figures.commit_seconds.observe(began.elapsed().as_secs_f64());
+        let mut queue = self.audit.0.queue.lock();
+        let was_failing = std::mem::replace(&mut queue.failing, result.is_err());
+        let Err(error) = result else { return true };
+        if !was_failing {
+            tracing::error!("calls are refused until the audit can be written: {error}");
+        }
+        // Those who queued up meanwhile are refused now, and not kept waiting for the store to return.
+        let refused = Vec::from_iter(queue.items.extract_if(.., |item| item.waiter.is_some()));
+        (self.unwritten, queue.urgent) = (Some(changes), false);
+        drop((queue, refused));
+        false
+    }
+
+    fn settle(&mut self, closing: bool, is_awaited: bool) -> Option<Change> {
+        let settled = self.open_calls.first().map_or(self.head.seq, |oldest| oldest - 1);
+        let is_due =
+            |at: Instant| settled > self.chain.settled && (is_awaited || at.elapsed() >= SETTLE_EVERY);
+        (self.head.seq > 0 && (closing || self.settled_at.is_none_or(is_due))).then_some(())?;
+        let ended = (closing && self.ends_chain && self.open_calls.is_empty()).then(jiff::Timestamp::now);
+        (self.chain.settled, self.chain.ended, self.settled_at) = (settled, ended, Some(Instant::now()));
+        Some(self.chain.to_change())
     }
 
     fn add(&mut self, item: &mut Item, block: &mut Vec<u8>, effects: &mut Effects) -> u64 {
         effects.append(&mut item.effects);
         if let Some((timestamp, entry)) = &item.row {
-            self.head.append(*timestamp, entry, block);
+            self.head.append(*timestamp, entry, &self.audit.0.key, block);
+            self.run.add_row(self.head.seq, *timestamp, entry);
             if matches!(item.waiter, Some(Waiter::Call(_))) {
                 self.open_calls.insert(self.head.seq);
-            } else if let Some(authorized) = entry.details.authorized_seq {
+            } else if let (Some(authorized), None) =
+                (entry.details.authorized_seq, entry.details.authorized_chain)
+            {
                 self.open_calls.remove(&authorized);
             }
         }

@@ -24,7 +24,7 @@ pub fn save(path: &Path, text: &str) -> std::io::Result<()> {
 /// Records the change, and has a running gateway load it.
 pub async fn apply(dir: &Path, event: &str, change: String) -> Done {
     let operator = Operator::connect(dir).await?;
-    operator.record(dir, event, change).await?;
+    operator.record(dir, event, change, Vec::new()).await?;
     match operator.reload().await? {
         Reloaded::Yes { .. } | Reloaded::NotRunning => Ok(Exit::Good),
         Reloaded::Refused(report) => {

@@ -54,7 +54,7 @@ pub async fn run(dir: &Path, options: Options) -> Done {
     }
     say("\nThe audit rows of those calls:")?;
     running.gateway.audit.sync(Vec::new()).await?;
-    audit::tail(&*running.gateway.store, 3, Format::Text).await?;
+    audit::newest(&*running.gateway.store, &Default::default(), 3, Format::Text).await?;
 
     let server = |path: &str| json!({"type": "http", "url": format!("{base}{path}"), "headers": {"Api-Key": assistant}});
     let snippet = json!({"mcpServers": {"account-health": server("/api/mcp/account_health"), "kyc": server("/v1/mcp")}});

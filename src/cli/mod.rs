@@ -2,6 +2,7 @@
 
 mod approvals;
 mod audit;
+mod backup;
 mod change;
 mod check;
 mod demo;
@@ -9,6 +10,7 @@ mod enroll;
 mod init;
 mod key;
 mod pin;
+mod replay;
 mod roster_file;
 mod serve;
 mod shadow;
@@ -76,6 +78,12 @@ enum Command {
     /// Read and verify the audit
     #[command(subcommand)]
     Audit(audit::Command),
+    /// Show what other policies would have made of past traffic
+    Replay(replay::Options),
+    /// Copy the store, its keys and its archives to a new folder
+    Backup { to: PathBuf },
+    /// Put a backup in place of the store. A running gateway starts again on it
+    Restore { from: PathBuf },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -123,6 +131,9 @@ async fn run(Cli { dir, command, .. }: Cli) -> Done {
         Command::Enroll(options) => enroll::run(&dir, options).await,
         Command::Approvals(command) => approvals::run(&dir, command).await,
         Command::Shadow(options) => shadow::run(&dir, options).await,
+        Command::Replay(options) => replay::run(&dir, options).await,
+        Command::Backup { to } => backup::backup(&dir, &to).await,
+        Command::Restore { from } => backup::restore(&dir, &from).await,
         Command::Audit(command) => audit::run(&dir, command).await,
     }
 }
@@ -135,6 +146,21 @@ async fn connect(dir: &std::path::Path) -> Result<Operator, Error> {
         }
         operator => Ok(operator),
     }
+}
+
+/// On standard error, and only if that is a terminal. It clears itself when it is dropped.
+fn progress(total: Option<u64>, unit: &'static str) -> indicatif::ProgressBar {
+    let template = if total.is_some() {
+        "{wide_bar} {human_pos} of {human_len} {msg}, {eta} left"
+    } else {
+        "{spinner} {human_pos} {msg}"
+    };
+    let style = indicatif::ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| indicatif::ProgressStyle::default_bar());
+    total
+        .map_or_else(indicatif::ProgressBar::no_length, indicatif::ProgressBar::new)
+        .with_style(style)
+        .with_message(unit)
 }
 
 fn report(error: Error, log_format: Format) -> Exit {

@@ -77,6 +77,7 @@ impl Running {
             tokio::select! {
                 _ = terminate.recv() => break,
                 _ = interrupt.recv() => break,
+                () = gateway.restarting.cancelled() => break,
                 // A reload that fails has logged why.
                 _ = hangup.recv() => drop(gateway.reload().await),
             }
@@ -85,6 +86,13 @@ impl Running {
         gateway.stopping.cancel();
         server.await?;
         gateway.stop().await;
+        if gateway.restarting.is_cancelled() {
+            tracing::info!("starting again");
+            let mut again = std::process::Command::new(std::env::current_exe()?);
+            return Err(
+                std::os::unix::process::CommandExt::exec(again.args(std::env::args_os().skip(1))).into()
+            );
+        }
         if !gateway.audit.is_available() {
             return Err(StoreError::failed("the last audit rows could not be written").into());
         }

@@ -6,15 +6,14 @@ use std::path::Path;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::{Done, Exit, Format, audit, connect, say, visible};
-use crate::audit::Row;
+use super::{Done, Exit, Format, audit, say, visible};
+use crate::audit::{Filter, Row, lines};
 use crate::policy::{Shadowed, Would};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only rows from this time on, or from this long ago: 2027-01-31, 2027-01-31T09:00Z or 7d
-    #[arg(long, value_parser = crate::audit::parse_time)]
-    since: Option<jiff::Timestamp>,
+    #[command(flatten)]
+    filter: Filter,
     #[arg(long, default_value = "text")]
     format: Format,
 }
@@ -29,27 +28,24 @@ struct Group {
     last_seq: u64,
 }
 
-pub async fn run(dir: &Path, Options { since, format }: Options) -> Done {
+pub async fn run(dir: &Path, Options { filter, format }: Options) -> Done {
     let mut groups = BTreeMap::new();
-    audit::each_chunk(&connect(dir).await?, 1, |lines| {
-        for line in lines
-            .split(|byte| *byte == b'\n')
-            .filter(|line| memchr::memmem::find(line, b"\"shadow\":").is_some())
-        {
-            let Row { seq, timestamp, entry, .. } = serde_json::from_slice(line)?;
-            let tool = entry.details.action.or(entry.details.tool).unwrap_or(entry.event_type);
-            for Shadowed { policy, would } in
-                entry.details.shadow.into_iter().filter(|_| since.is_none_or(|since| since <= timestamp))
-            {
-                let (calls, last_seq) = groups
-                    .entry((policy, would, entry.actor.agent_id.clone(), tool.clone()))
-                    .or_insert((0, 0));
-                (*calls, *last_seq) = (*calls + 1, seq);
+    audit::Source::open(dir, &[], false)
+        .await?
+        .each_chunk(&filter, async |text| {
+            for line in lines(&text).filter(|line| memchr::memmem::find(line, b"\"shadow\":").is_some()) {
+                let Row { seq, entry, .. } = serde_json::from_slice(line)?;
+                let tool = entry.details.action.or(entry.details.tool).unwrap_or(entry.event_type);
+                for Shadowed { policy, would } in entry.details.shadow {
+                    let (calls, last_seq) = groups
+                        .entry((policy, would, entry.actor.agent_id.clone(), tool.clone()))
+                        .or_insert((0, 0));
+                    (*calls, *last_seq) = (*calls + 1, seq);
+                }
             }
-        }
-        Ok(())
-    })
-    .await?;
+            Ok(())
+        })
+        .await?;
     let group = |((policy, would, principal, tool), (calls, last_seq))| Group {
         policy,
         would,

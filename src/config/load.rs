@@ -11,7 +11,7 @@ use super::decode::{self, Format};
 use super::servers::{self, ServersFile};
 use super::{
     Config, Configuration, ConnectorFile, Definitions, LOCK_FILE, Lock, Place, Placed, Problem, Problems,
-    ROSTER_FILE, Severity, SourceFile,
+    ROSTER_FILE, Settings, Severity, SourceFile,
 };
 use crate::digest::sha256_of_parts;
 
@@ -45,14 +45,7 @@ impl Config {
             settings: loader.toml(SETTINGS_FILE),
             roster: loader.toml(ROSTER_FILE),
             policies: loader.files("policies", ".cedar"),
-            endpoints: Definitions::new(),
-            queries: Definitions::new(),
-            automations: Definitions::new(),
-            connectors: Definitions::new(),
-            models: Definitions::new(),
-            servers: Definitions::new(),
-            lock: None,
-            digest: String::new(),
+            ..Config::default()
         };
         loader.warn_of_nested_policies();
         loader.layout("mcps", &mut config);
@@ -63,6 +56,39 @@ impl Config {
             sha256_of_parts(loader.read.iter().flat_map(|file| [file.name.as_bytes(), file.text.as_bytes()]));
 
         Ok((config, loader.problems.stop_on_error()?))
+    }
+}
+
+impl Default for Config {
+    /// That of a directory without files.
+    fn default() -> Config {
+        let place = |name| Place::root(&SourceFile::new(name, ""));
+        let (policies, endpoints, queries, automations, connectors, models, servers, lock, digest) =
+            Default::default();
+        let settings = Placed { value: Settings::default(), place: place(SETTINGS_FILE) };
+        let roster = Placed { value: Default::default(), place: place(ROSTER_FILE) };
+        Config {
+            settings,
+            roster,
+            policies,
+            endpoints,
+            queries,
+            automations,
+            connectors,
+            models,
+            servers,
+            lock,
+            digest,
+        }
+    }
+}
+
+impl Settings {
+    /// For commands that must work whatever state the other files are in.
+    pub fn load(dir: &Path) -> Result<Settings, Problems> {
+        let mut loader = Loader { dir, edited: None, read: Vec::new(), problems: Problems::default() };
+        let settings = loader.toml::<Settings>(SETTINGS_FILE).value;
+        loader.problems.stop_on_error().map(|_| settings)
     }
 }
 

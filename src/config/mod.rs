@@ -1,6 +1,7 @@
 //! A gateway directory as typed values, with diagnostics that point at the line.
 
 mod access;
+mod audit;
 mod credentials;
 mod decode;
 mod endpoint;
@@ -23,6 +24,7 @@ pub use access::{
     AdminSettings, ClaimPath, ClientCertificates, ConsoleSettings, IssuerSettings, PrincipalType,
     SignInSettings, TlsSettings, VaultSettings, is_safe_url,
 };
+pub use audit::{AuditSettings, StreamFormat};
 pub use credentials::{ApiKey, CertificateId, KeyDigest};
 pub use decode::toml as decode_toml;
 pub use endpoint::{EndpointFile, InlineSchema, Listing, SourceType, ToolEntry};

@@ -24,6 +24,7 @@ pub struct Settings {
     pub budgets: BudgetSettings,
     pub approvals: ApprovalSettings,
     pub traces: Option<TraceSettings>,
+    pub audit: super::AuditSettings,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -121,7 +122,12 @@ impl Settings {
     /// Each with its path in the file.
     pub fn sinks(&self) -> impl Iterator<Item = (Vec<&str>, &SinkSettings)> {
         let traces = self.traces.iter().map(|traces| (vec!["traces", "collector"], &traces.collector));
-        self.approvals.webhook.iter().map(|sink| (vec!["approvals", "webhook"], sink)).chain(traces)
+        self.approvals
+            .webhook
+            .iter()
+            .map(|sink| (vec!["approvals", "webhook"], sink))
+            .chain(traces)
+            .chain(self.audit.sinks())
     }
 }
 

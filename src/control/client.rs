@@ -15,7 +15,8 @@ use super::{AdminRequest, Reply, Request, framed, open_store, server, with_socke
 use crate::audit::{self, Audit};
 use crate::config::STATE_FOLDER;
 use crate::gateway::{Ask, Gateway, Known, LoadError, Loader};
-use crate::store::{Entry, ReadStore, SledStore, StoreError, Table};
+use crate::keyring::Keyring;
+use crate::store::{Change, Entry, ReadStore, SledStore, Store, StoreError, Table};
 
 /// A gateway that is starting or draining holds the store and does not yet, or no longer, answer.
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -39,7 +40,8 @@ impl Operator {
         while dir.join(STATE_FOLDER).exists() {
             if let Ok(stream) = with_socket_path(dir, std::os::unix::net::UnixStream::connect) {
                 let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));
-                return Ok(Operator::Running(Box::new(framed(stream.map_err(StoreError::failed)?).into())));
+                let running = Operator::Running(Box::new(framed(stream.map_err(StoreError::failed)?).into()));
+                return running.entries(Request::Sync).await.map(|_| running);
             }
             match open_store(dir) {
                 Err(StoreError::InUse) if started.elapsed() < PATIENCE => {
@@ -59,20 +61,36 @@ impl Operator {
         })
     }
 
-    pub async fn record(&self, dir: &Path, event: &str, change: String) -> Result<(), StoreError> {
+    /// Commits `changes` with a row by the operator.
+    pub async fn record(
+        &self,
+        dir: &Path,
+        event: &str,
+        change: String,
+        changes: Vec<Change>,
+    ) -> Result<(), StoreError> {
         let store = match self {
             Operator::Running(_) => {
-                return self.entries(Request::Record { event: event.into(), change }).await.map(drop);
+                return self
+                    .entries(Request::Commit { event: Some((event.into(), change)), changes })
+                    .await
+                    .map(drop);
             }
             Operator::Stopped(store) => store.clone(),
             Operator::Unused => open_store(dir)?,
         };
-        let (audit, writer) = Audit::open(Arc::new(store)).await?;
+        let keyring = Keyring::read_or_create(dir, &store).await?;
+        let (audit, writer) = Audit::open(Arc::new(store), &keyring).await?;
         // No configuration is in force while the gateway is stopped.
-        let recorded = audit.record(audit::Entry::by_operator(event, "", Some(change)), Vec::new()).await;
+        let recorded = audit.record(audit::Entry::by_operator(event, "", Some(change)), changes).await;
         audit.close();
         writer.await.map_err(StoreError::failed)?;
         recorded.map(drop).map_err(StoreError::failed)
+    }
+
+    /// Returns whether a gateway was running.
+    pub async fn restart(&self) -> Result<bool, StoreError> {
+        Ok(self.ask(&Request::Restart).await?.is_some())
     }
 
     /// Returns JSON text, or why the request was refused.
@@ -137,10 +155,37 @@ impl ReadStore for Operator {
         }
     }
 
-    async fn last(&self, table: Table) -> Result<Option<Entry>, StoreError> {
+    async fn scan_back(&self, table: Table, below: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
         match self {
-            Operator::Stopped(store) => store.last(table).await,
-            _ => Ok(self.entries(Request::Last { table }).await?.pop()),
+            Operator::Stopped(store) => store.scan_back(table, below, limit).await,
+            _ => self.entries(Request::ScanBack { table, below: below.to_vec(), limit }).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Store for Operator {
+    async fn commit(&self, changes: &Arc<[Change]>) -> Result<(), StoreError> {
+        match self {
+            Operator::Stopped(store) => store.commit(changes).await,
+            _ => self.entries(Request::Commit { event: None, changes: changes.to_vec() }).await.map(drop),
+        }
+    }
+
+    async fn reclaim(&self) -> Result<(), StoreError> {
+        match self {
+            Operator::Stopped(store) => store.reclaim().await,
+            _ => self.entries(Request::Reclaim).await.map(drop),
+        }
+    }
+
+    async fn copy_to(&self, folder: &Path) -> Result<(), StoreError> {
+        match self {
+            Operator::Stopped(store) => store.copy_to(folder).await,
+            _ => self
+                .entries(Request::CopyTo(std::path::absolute(folder).map_err(StoreError::failed)?))
+                .await
+                .map(drop),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How commands reach the store, which sled opens to one process at a time: directly, or through a
 //! socket of the running gateway. Only the owner of the state folder can use either.
 
+pub mod backup;
 mod client;
 mod server;
 
@@ -17,15 +18,34 @@ pub use client::{Operator, Reloaded};
 pub use server::listen;
 
 use crate::config::STATE_FOLDER;
-use crate::store::{SledStore, StoreError, Table};
+use crate::store::{Change, SledStore, StoreError, Table};
 
 const SOCKET_NAME: &str = "control.sock";
+const DATABASE: &str = "db";
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    Scan { table: Table, from: Vec<u8>, limit: usize },
-    Last { table: Table },
-    Record { event: String, change: String },
+    Scan {
+        table: Table,
+        from: Vec<u8>,
+        limit: usize,
+    },
+    ScanBack {
+        table: Table,
+        below: Vec<u8>,
+        limit: usize,
+    },
+    /// Puts on disk the rows that no reply has waited for.
+    Sync,
+    /// With a row by the operator, if there is an event.
+    Commit {
+        event: Option<(String, String)>,
+        changes: Vec<Change>,
+    },
+    Reclaim,
+    CopyTo(PathBuf),
+    /// Ends the calls in flight, and starts the program again.
+    Restart,
     Reload,
     Admin(AdminRequest),
 }
@@ -63,10 +83,13 @@ pub fn open_store(dir: &Path) -> Result<SledStore, StoreError> {
     let prepare = || {
         std::fs::create_dir_all(&folder)?;
         std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o700))?;
-        std::fs::write(folder.join(".gitignore"), "*\n")
+        let ignore = folder.join(".gitignore");
+        // Only once, so that the store still opens on a full disk.
+        if ignore.exists() { Ok(()) } else { std::fs::write(ignore, "*\n") }
     };
     prepare().map_err(|error| StoreError::failed(format_args!("{}: {error}", folder.display())))?;
-    SledStore::open(&folder.join("db"))
+    backup::finish_restore(&folder)?;
+    SledStore::open(&folder.join(DATABASE))
 }
 
 /// A socket's path holds about 100 bytes. On Linux a longer one is reached through the open folder.

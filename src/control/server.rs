@@ -54,16 +54,26 @@ async fn answer(
     let done = |warnings| Ok((Reply::Done { warnings }, Vec::new()));
     let entries = match request {
         Request::Scan { table, from, limit } => gateway.store.scan(table, &from, limit).await?,
-        Request::Last { table } => {
-            // Readers start here, and must see the rows that no reply has waited for. If those
-            // cannot be written, what is stored can still be read.
+        Request::ScanBack { table, below, limit } => gateway.store.scan_back(table, &below, limit).await?,
+        // If they cannot be written, what is stored can still be read.
+        Request::Sync => {
             drop(gateway.audit.sync(Vec::new()).await);
-            Vec::from_iter(gateway.store.last(table).await?)
+            Vec::new()
         }
-        Request::Record { event, change } => {
+        Request::Commit { event: None, changes } => {
+            return done(gateway.audit.sync(changes).await.map(|()| String::new())?);
+        }
+        Request::Commit { event: Some((event, change)), changes } => {
             let entry = audit::Entry::by_operator(&event, &gateway.snapshot().digest, Some(change));
-            gateway.audit.record(entry, Vec::new()).await?;
-            return done(String::new());
+            return done(gateway.audit.record(entry, changes).await.map(|_| String::new())?);
+        }
+        Request::Reclaim => return done(gateway.store.reclaim().await.map(|()| String::new())?),
+        Request::CopyTo(folder) => {
+            return done(gateway.store.copy_to(&folder).await.map(|()| String::new())?);
+        }
+        Request::Restart => {
+            gateway.restarting.cancel();
+            Vec::new()
         }
         Request::Reload => return done(gateway.reload().await?.render()),
         Request::Admin(request) => return Ok((Reply::Admin(administer(gateway, request).await), Vec::new())),

@@ -22,6 +22,9 @@ impl Visit {
             match route.handle {
                 Handler::Desk(handle) => Ok(self.at_desk(route, handle, input).await?.to_string()),
                 Handler::Direct(handle) => handle(&self, route, &input).await,
+                Handler::Download(_) => {
+                    Err(Fault::new(StatusCode::NOT_ACCEPTABLE, "This route streams its reply"))
+                }
             }
         });
         task.await.map_err(|_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "It failed"))?

@@ -53,7 +53,7 @@ impl Gateway {
 /// The shared row keeps only what is true of every denial in it.
 fn add(shared: &mut Details, denial: &Details) {
     *shared.count.get_or_insert(0) += 1;
-    shared.arguments_bytes = None;
+    (shared.arguments_bytes, shared.arguments_hash, shared.facts) = Default::default();
     shared.policies.retain(|policy| denial.policies.contains(policy));
     shared.tool.take_if(|tool| denial.tool.as_ref() != Some(tool));
     shared.method.take_if(|method| denial.method.as_ref() != Some(method));

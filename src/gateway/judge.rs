@@ -10,6 +10,7 @@ use super::Visit;
 use super::bookkeeping::Reservation;
 use super::resolve::{Attempt, Outbound};
 use crate::audit::Details;
+use crate::json::write_serialized;
 use crate::meter::Approval;
 use crate::policy::{Cause, Given, Purpose, Question, Ruling, reason};
 
@@ -59,14 +60,28 @@ pub fn decide_with(
         purpose,
         settings: &snapshot.config.settings,
     };
-    let Ruling { verdict, wait, tab, request, shadowed, .. } =
-        slice.rule(&question, &snapshot.rates, &visit.gateway.meters);
+    let ruling = slice.rule(&question, &snapshot.rates, &visit.gateway.meters);
+    let name = attempt.details.action.as_ref().or(attempt.details.tool.as_ref());
+    let mut facts = Vec::with_capacity(128);
+    let mut evidence = slice.evidence(&question, &ruling, (name, &attempt.arguments));
+    evidence.is_continuation =
+        matches!(&attempt.outbound, Ok(Outbound::Server(request)) if request.resumed.is_some());
+    write_serialized(&evidence, &mut facts);
+    let hash = attempt.details.arguments_bytes.map(|size| {
+        let mut compact = Vec::with_capacity(size);
+        question.message.write(&mut compact);
+        visit.gateway.audit.key().hash(&compact)
+    });
+    (attempt.details.facts, attempt.details.arguments_hash) = (facts, hash);
+    let Ruling { verdict, wait, tab, request, shadowed, .. } = ruling;
+
     attempt.details.shadow = shadowed;
     let (causes, mut attempt) = match (verdict, attempt) {
         (Ok(allowed), Attempt { outbound: Ok(outbound), details, .. }) => {
             let (approval, approver) =
                 tab.grant().map_or((None, None), |grant| (Some(grant.id), grant.approver));
             let details = Details { policies: allowed.into_permits(), approval, approver, ..details };
+            count_policies(visit, purpose, &details);
             let tab = Some(tab).filter(|_| purpose == Purpose::Attempt);
             return Ok(Permit { details, outbound, reservation: Reservation::new(&visit.gateway, tab) });
         }
@@ -80,7 +95,15 @@ pub fn decide_with(
     attempt.details.approval =
         request.as_ref().map(|(request, _)| request.id.clone()).or(attempt.details.approval);
     let new_request = request.and_then(|(request, is_new)| is_new.then_some(request));
-    Err(Box::new(Denial { wait, new_request, ..*deny(attempt, told, &causes) }))
+    let denial = Denial { wait, new_request, ..*deny(attempt, told, &causes) };
+    count_policies(visit, purpose, &denial.details);
+    Err(Box::new(denial))
+}
+
+fn count_policies(visit: &Visit, purpose: Purpose, details: &Details) {
+    if purpose == Purpose::Attempt {
+        visit.gateway.telemetry.count_policies(&details.policies);
+    }
 }
 
 pub(super) fn deny(attempt: Attempt<'_>, cause: Cause, all: &[Cause]) -> Box<Denial> {

@@ -70,6 +70,8 @@ impl Gateway {
                 .map_or(0.0, |oldest| oldest.requested.duration_until(Timestamp::now()).as_secs_f64()),
         );
 
+        self.read_audit_figures(&mut scrape);
+
         let reloads = self.loader.reloads();
         scrape.counters(
             "reloads",

@@ -6,6 +6,7 @@ mod bookkeeping;
 mod builtin;
 mod content;
 mod continuation;
+mod custody;
 mod discovery;
 mod dispatch;
 mod flood;
@@ -63,7 +64,7 @@ use crate::config::Problems;
 use crate::identity::Logins;
 use crate::keyring::Keyring;
 use crate::meter::Meters;
-use crate::store::Store;
+use crate::store::{Store, Table, get};
 use crate::telemetry::Telemetry;
 use crate::upstream::Health;
 
@@ -78,6 +79,7 @@ pub struct Gateway {
     swaps: watch::Sender<()>,
     pub store: Arc<dyn Store>,
     pub audit: Audit,
+    custody: custody::Custody,
     audit_writer: tokio::sync::Mutex<Option<JoinHandle<()>>>,
     sessions: SessionTable,
     pub meters: Meters,
@@ -93,6 +95,8 @@ pub struct Gateway {
     /// Work that outlives its request, and that a shutdown waits for.
     tasks: TaskTracker,
     pub stopping: CancellationToken,
+    /// Asks whoever runs the gateway to stop it and start again.
+    pub restarting: CancellationToken,
 }
 
 impl Gateway {
@@ -108,6 +112,7 @@ impl Gateway {
         gateway.watchers.lock().await.follow(&gateway);
         tokio::spawn(Arc::clone(&gateway).tidy());
         tokio::spawn(Arc::clone(&gateway).follow_secrets());
+        gateway.look_after_audit();
         Ok((gateway, problems))
     }
 
@@ -121,7 +126,10 @@ impl Gateway {
         let (meters, shelf) = (Meters::new(&keyring), Shelf::new(&keyring));
         bookkeeping::restore_charges(&*store, &meters).await?;
         shelf.read_all(&*store).await?.into_iter().for_each(|approval| meters.lock().approvals.put(approval));
-        let (audit, audit_writer) = Audit::open(Arc::clone(&store)).await?;
+        let (audit, audit_writer) = Audit::open(Arc::clone(&store), &keyring).await?;
+        if get(&*store, Table::Configurations, &snapshot.digest).await?.is_none() {
+            audit.later(None, Vec::from_iter(snapshot.described.changes_from(None)));
+        }
         Ok(Arc::new(Gateway {
             loader,
             snapshot: ArcSwap::from_pointee(snapshot),
@@ -131,6 +139,7 @@ impl Gateway {
             meters,
             keyring,
             shelf,
+            custody: Default::default(),
             store,
             audit,
             audit_writer: Some(audit_writer).into(),
@@ -142,6 +151,7 @@ impl Gateway {
             continuations: Continuations::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
+            restarting: CancellationToken::new(),
         }))
     }
 
@@ -178,6 +188,7 @@ impl Gateway {
         self.sessions.store_last_use();
         self.audit
             .later(Some(Entry::by_operator(event::GATEWAY_STOP, &self.snapshot().digest, None)), Vec::new());
+        self.last_checkpoint().await;
         self.close().await;
         self.telemetry.stop().await;
     }

@@ -34,9 +34,9 @@ impl Visit {
             None if denial.cause.is_over_rate() => gateway.record_over_rate(entry).await,
             None => gateway.audit.record(entry, Vec::new()).await,
             Some(request) => {
-                gateway.announce(&request);
                 let seq = gateway.audit.record(entry, vec![gateway.shelf.put(&request)]).await;
-                seq.inspect_err(|_| gateway.meters.lock().approvals.remove(&request))
+                seq.inspect(|_| gateway.announce(&request))
+                    .inspect_err(|_| gateway.meters.lock().approvals.remove(&request))
             }
         };
         seq.map_or_else(Refusal::from, |seq| Refusal { audit_seq: Some(seq), ..refusal })

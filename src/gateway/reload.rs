@@ -96,7 +96,9 @@ impl Gateway {
         entry: Entry,
         problems: &Problems,
     ) -> Result<(), LoadError> {
-        self.audit.record(entry, next.known.changes_from(&self.snapshot().known)).await?;
+        let running = self.snapshot();
+        self.audit.record(entry, next.changes_from(&running.known, Some(&running.described))).await?;
+        drop(running);
         record_held_tools(&self.audit, Some(&self.snapshot()), &next);
         let replaced = self.snapshot.swap(Arc::new(next));
         self.swaps.send_replace(());

@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 
 use super::listing::Listings;
 use super::{Known, Survey, Tls};
+use crate::audit::configurations::Configuration;
 use crate::catalog::{Catalog, Discovered, Standing, Status};
 use crate::config::{Config, Managed, Problems};
 use crate::digest::sha256_of_parts;
@@ -24,8 +25,10 @@ pub struct Snapshot {
     pub directory: Directory,
     pub catalog: Catalog,
     pub policies: Policies,
-    /// Of the files and the upstreams' definitions.
+    /// Of the files, the upstreams' definitions, and what Cedar makes of them.
     pub digest: SmolStr,
+    /// What the audit keeps under that digest.
+    pub(super) described: Configuration,
     pub upstreams: Upstreams,
     pub(super) known: Known,
     pub(super) rates: Rates,
@@ -47,6 +50,15 @@ pub struct Upstreams {
 impl Snapshot {
     pub fn managed(&self) -> &Managed {
         &self.known.managed
+    }
+
+    /// What must be stored for it to take over.
+    pub(super) fn changes_from(
+        &self,
+        known: &Known,
+        described: Option<&Configuration>,
+    ) -> Vec<crate::store::Change> {
+        self.known.changes_from(known).into_iter().chain(self.described.changes_from(described)).collect()
     }
 
     pub(super) fn build(
@@ -80,7 +92,13 @@ impl Snapshot {
         let clock = RateClock::Since(std::time::Instant::now());
         let rates = Rates::new(policies.rates(), running.map(|running| &running.rates), &clock);
         let listings = Listings::new(&catalog);
-        let digest = sha256_of_parts(known.digested().chain([config.digest.as_bytes()])).into();
+        let mut parts = policies.parts(&config, &catalog);
+        parts.insert(
+            "sources.sha256".into(),
+            sha256_of_parts(known.digested().chain([config.digest.as_bytes()])).into(),
+        );
+        let described = Configuration::new(parts);
+        let digest = described.digest.clone();
         Ok((
             Snapshot {
                 config,
@@ -89,6 +107,7 @@ impl Snapshot {
                 catalog,
                 policies,
                 digest,
+                described,
                 upstreams,
                 known,
                 rates,

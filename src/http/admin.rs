@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{FromRequestParts, Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 use http::StatusCode;
+use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
 
 use super::admission::{admit, read_body};
 use super::response::{plain_fault, plain_json};
-use crate::admin::{Input, ROUTES, Route};
+use crate::admin::{Handler, Input, ROUTES, Route};
 use crate::gateway::Gateway;
 
 pub fn routes() -> Router<Arc<Gateway>> {
@@ -32,16 +34,25 @@ async fn handle(
     let body =
         read_body(body, &visit.snapshot.config.settings.http).await.map_err(|refused| refused.plain())?;
     let id = Path::from_request_parts(&mut head, &()).await.ok().map(|Path(id)| id);
-    Ok(
-        match visit
-            .administer(route, Input { id, query: head.uri.query().unwrap_or_default().to_owned(), body })
-            .await
-        {
-            Ok(_) if route.status == StatusCode::NO_CONTENT => StatusCode::NO_CONTENT.into_response(),
-            Ok(reply) => plain_json(StatusCode::from_u16(route.status).unwrap_or_default(), &reply),
-            Err(fault) => {
-                super::response::with_wait(plain_fault(fault.status, &fault.detail), fault.retry_after)
+    let input = Input { id, query: head.uri.query().unwrap_or_default().to_owned(), body };
+    let reply = match route.handle {
+        Handler::Download(handle) => handle(&visit, route, &input).await.map(|download| {
+            let attachment = format!("attachment; filename=\"{}\"", download.file_name);
+            let headers = [
+                (CONTENT_TYPE, download.content_type),
+                (CONTENT_DISPOSITION, &attachment),
+                (CACHE_CONTROL, "no-store"),
+            ];
+            (headers, Body::from_stream(download.body)).into_response()
+        }),
+        _ => visit.administer(route, input).await.map(|reply| {
+            match StatusCode::from_u16(route.status).unwrap_or_default() {
+                StatusCode::NO_CONTENT => StatusCode::NO_CONTENT.into_response(),
+                status => plain_json(status, &reply),
             }
-        },
-    )
+        }),
+    };
+    reply.map_err(|fault| {
+        super::response::with_wait(plain_fault(fault.status, &fault.detail), fault.retry_after)
+    })
 }

@@ -106,6 +106,14 @@ impl<'a> Slice<'a> {
         ids.filter_map(|id| self.policies.budget(id))
     }
 
+    pub(super) fn budgets_charged(&self) -> impl Iterator<Item = &'a Budget> {
+        let own = self.rules.iter().chain(&self.shadows).filter(|rule| {
+            self.target.is_call()
+                && rule.annotations.budget.as_ref().is_some_and(|spec| spec.counts.is_empty())
+        });
+        own.map(|rule| &rule.id).chain(&self.target.counted_by).filter_map(|id| self.policies.budget(id))
+    }
+
     /// The budgets that the call adds to if it is allowed, and those that its policies only read.
     pub(super) fn gauges(
         &self,
@@ -113,11 +121,6 @@ impl<'a> Slice<'a> {
         arguments: &Json,
         hash: &KeyedHash,
     ) -> Vec<Gauge<'a>> {
-        let own = self.rules.iter().chain(&self.shadows).filter(|rule| {
-            self.target.is_call()
-                && rule.annotations.budget.as_ref().is_some_and(|spec| spec.counts.is_empty())
-        });
-        let charged = own.map(|rule| &rule.id).chain(&self.target.counted_by);
         let (fields, mut gauges) = (self.target.fields(), Vec::<Gauge<'a>>::new());
         let mut add = |budget: &'a Budget, is_charged: bool, is_enforced: bool| {
             if gauges.iter().all(|gauge| gauge.budget.id != budget.id) {
@@ -127,9 +130,7 @@ impl<'a> Slice<'a> {
                 gauges.push(Gauge { budget, measure, is_enforced });
             }
         };
-        charged
-            .filter_map(|id| self.policies.budget(id))
-            .for_each(|budget| add(budget, true, !budget.is_shadow));
+        self.budgets_charged().for_each(|budget| add(budget, true, !budget.is_shadow));
         self.budgets_read_by(&self.rules).for_each(|budget| add(budget, false, true));
         self.budgets_read_by(&self.shadows).for_each(|budget| add(budget, false, false));
         gauges

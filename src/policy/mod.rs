@@ -8,6 +8,7 @@ mod convert;
 mod decide;
 mod describe;
 mod entities;
+mod evidence;
 mod explain;
 mod index;
 mod names;
@@ -23,6 +24,7 @@ mod validate;
 
 use std::sync::Arc;
 
+use cedar_policy_core::ast::{Entity, EntityUID};
 use foldhash::HashMap;
 use parking_lot::RwLock;
 use smol_str::SmolStr;
@@ -31,6 +33,7 @@ pub use cause::{Cause, reason};
 pub use context::{Facts, Given};
 pub use decide::{Allowed, Slice};
 pub use entities::{Action, Subject, Target};
+pub use evidence::{Evidence, Past};
 pub use explain::{Citation, Evaluation, Outcome, ValueRead};
 pub use rule::Rule;
 pub use ruling::{Purpose, Question, Ruling};
@@ -85,14 +88,25 @@ impl Policies {
         accepted: &Accepted,
         problems: &mut Problems,
     ) -> Option<Policies> {
-        let mut rules = rule::parse_all(&config.policies, problems);
+        let rules = rule::parse_all(&config.policies, problems);
         (problems.count(Severity::Error) == 0).then_some(())?;
         let mut targets = Targets::new(config, catalog);
         let budgets = budgets::collect(&rules, &mut targets);
         let accepted =
             validate::validate(&rules, &budgets, &mut targets, config, catalog, accepted, problems)?;
-        let index = Index::new(&rules);
         let all = entities::build(config, catalog, directory, &targets);
+        Some(Policies::linked(rules, targets, budgets, &all, accepted))
+    }
+
+    /// Files the rules, and gives them and the targets the entities that they need.
+    fn linked(
+        mut rules: Vec<Rule>,
+        mut targets: Targets,
+        budgets: Budgets,
+        all: &HashMap<EntityUID, Arc<Entity>>,
+        accepted: Accepted,
+    ) -> Policies {
+        let index = Index::new(&rules);
         for target in &mut targets.all {
             target.buckets = index.buckets_for(target);
             (target.resource_entity, target.action_entity) =
@@ -100,9 +114,9 @@ impl Policies {
         }
         for rule in &mut rules {
             let named = rule.policy.non_scope_constraints().into_iter().flat_map(rule::entities_in);
-            rule.named = named.flat_map(|uid| entities::reachable(uid, &all)).collect();
+            rule.named = named.flat_map(|uid| entities::reachable(uid, all)).collect();
         }
-        Some(Policies { rules, subjects: RwLock::default(), targets, index, budgets, accepted })
+        Policies { rules, subjects: RwLock::default(), targets, index, budgets, accepted }
     }
 
     fn subject(&self, principal: &Principal) -> Arc<Subject> {

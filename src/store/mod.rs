@@ -1,6 +1,10 @@
 //! Durable ordered tables of bytes. Nothing here knows what a value means.
 
 mod sled;
+mod sled_tree;
+
+use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -23,11 +27,30 @@ pub enum Table {
     Pins = b'p',
     Charges = b'c',
     Approvals = b'w',
+    Chains = b'h',
+    AuditIndex = b'i',
+    Configurations = b'g',
+}
+
+impl Table {
+    pub const ALL: [Table; 11] = [
+        Table::Meta,
+        Table::Audit,
+        Table::Sessions,
+        Table::SessionTools,
+        Table::Definitions,
+        Table::Pins,
+        Table::Charges,
+        Table::Approvals,
+        Table::Chains,
+        Table::AuditIndex,
+        Table::Configurations,
+    ];
 }
 
 pub type Entry = (Vec<u8>, Vec<u8>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
     pub table: Table,
     pub key: Vec<u8>,
@@ -56,13 +79,21 @@ pub trait ReadStore: Send + Sync {
     /// Up to `limit` entries in key order, starting at the first key that is not below `from`.
     async fn scan(&self, table: Table, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError>;
 
-    async fn last(&self, table: Table) -> Result<Option<Entry>, StoreError>;
+    /// Up to `limit` entries whose keys are below `below`, the highest first.
+    async fn scan_back(&self, table: Table, below: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError>;
 }
 
 #[async_trait]
 pub trait Store: ReadStore {
-    /// Applies all of the changes or none, and returns once they would survive a power cut.
-    async fn commit(&self, changes: Vec<Change>) -> Result<(), StoreError>;
+    /// Applies all of the changes or none, and returns once they would survive a power cut. After a
+    /// failure they may have been applied, and it is safe to commit the same again.
+    async fn commit(&self, changes: &Arc<[Change]>) -> Result<(), StoreError>;
+
+    /// Gives the space of deleted entries back to the file system.
+    async fn reclaim(&self) -> Result<(), StoreError>;
+
+    /// Writes the state of one moment to a new sled database, while commits go on.
+    async fn copy_to(&self, folder: &Path) -> Result<(), StoreError>;
 }
 
 impl Change {

@@ -1,54 +1,51 @@
-//! The embedded store.
-//!
-//! sled does not sync what it flushes, and never syncs the files that large pages spill into. So a
-//! commit ends with `fdatasync`, and values are compressed and cut into parts that keep every page small.
+//! The embedded store: a sled database that is opened anew after a failure, and can be copied while in use.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
+use rustix::fs::{Advice, CWD, FlockOperation, RenameFlags};
 
+use super::sled_tree::Tree;
 use super::{Change, Entry, FORMAT_VERSION, ReadStore, Store, StoreError, Table};
 
-/// A page holds up to 17 values and spills above about 128 KB, so 7 KB is the most. sled also keeps
-/// hundreds of pages in memory whatever its cache size, and small parts make those cheap.
-const PART_BYTES: usize = 1_000;
-
-/// The audit is written far more than it is read, so a cache earns little.
-const CACHE_BYTES: u64 = 1 << 20;
-
-/// A sled key is the table's byte, the entry's key, a zero byte and the part's number.
-const SUFFIX_BYTES: usize = 1 + size_of::<u32>();
+/// sled does not come back from a full disk by itself, so commits stop a little before that.
+const RESERVE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct SledStore(Arc<Database>);
 
+type Keys = Vec<(Table, Vec<u8>)>;
+
 struct Database {
-    tree: sled::Db,
-    file: File,
-    /// Held for a whole commit. After a failed sync the kernel may have dropped the unwritten
-    /// pages, so a later sync that succeeds would prove nothing: the first failure is final.
-    failure: Mutex<Option<StoreError>>,
+    folder: PathBuf,
+    /// `None` after a failure, until it has been opened again.
+    tree: RwLock<Option<Arc<Tree>>>,
+    /// Held for a whole commit. While a copy is made, it notes what has changed.
+    committing: Mutex<Option<Keys>>,
+    copying: Mutex<()>,
+    /// Keeps other processes out, also while sled's own lock is let go.
+    lock: File,
 }
 
 impl SledStore {
     pub fn open(folder: &Path) -> Result<SledStore, StoreError> {
-        let config = sled::Config::new()
-            .path(folder)
-            .cache_capacity(CACHE_BYTES)
-            .mode(sled::Mode::HighThroughput)
-            .flush_every_ms(None);
-        let tree =
-            config.open().map_err(|error| match error.to_string().contains("could not acquire lock") {
-                true => StoreError::InUse,
-                false => StoreError::failed(error),
-            })?;
-        let file = File::open(folder.join("db")).map_err(StoreError::failed)?;
-        let database = Database { tree, file, failure: Mutex::new(None) };
-        database.check_format(folder)?;
-        Ok(SledStore(Arc::new(database)))
+        let lock = SledStore::lock(folder)?;
+        let tree = Tree::open(folder)?;
+        check_format(&tree, folder)?;
+        let (committing, copying) = Default::default();
+        let tree = RwLock::new(Some(Arc::new(tree)));
+        Ok(SledStore(Arc::new(Database { folder: folder.to_owned(), tree, committing, copying, lock })))
+    }
+
+    /// Nobody can open the store while the returned file is open.
+    pub fn lock(folder: &Path) -> Result<File, StoreError> {
+        std::fs::create_dir_all(folder).map_err(StoreError::failed)?;
+        let lock = File::create(folder.with_extension("lock")).map_err(StoreError::failed)?;
+        rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive).map_err(|_| StoreError::InUse)?;
+        Ok(lock)
     }
 
     async fn run<T: Send + 'static>(
@@ -64,99 +61,137 @@ impl SledStore {
 impl ReadStore for SledStore {
     async fn scan(&self, table: Table, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
         let from = from.to_vec();
-        self.run(move |database| database.scan(table, &from, limit)).await
+        self.run(move |database| database.tree()?.scan(table, &from, limit)).await
     }
 
-    async fn last(&self, table: Table) -> Result<Option<Entry>, StoreError> {
-        self.run(move |database| match database.tree.scan_prefix([table as u8]).keys().next_back() {
-            Some(part) => Ok(database.scan(table, entry_key(&part.map_err(StoreError::failed)?), 1)?.pop()),
-            None => Ok(None),
-        })
-        .await
+    async fn scan_back(&self, table: Table, below: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        let below = below.to_vec();
+        self.run(move |database| database.tree()?.scan_back(table, &below, limit)).await
     }
 }
 
 #[async_trait]
 impl Store for SledStore {
-    async fn commit(&self, changes: Vec<Change>) -> Result<(), StoreError> {
+    async fn commit(&self, changes: &Arc<[Change]>) -> Result<(), StoreError> {
+        let changes = Arc::clone(changes);
         self.run(move |database| database.commit(&changes)).await
+    }
+
+    /// sled reuses space but never shrinks its file, so what is left moves to a new database.
+    async fn reclaim(&self) -> Result<(), StoreError> {
+        self.run(|database| {
+            let fresh = database.folder.with_extension("new");
+            let replaced = database.copy(&fresh, |copy| {
+                drop(copy);
+                let exchanged =
+                    rustix::fs::renameat_with(CWD, &fresh, CWD, &database.folder, RenameFlags::EXCHANGE);
+                exchanged.map_err(StoreError::failed)?;
+                *database.tree.write() = None;
+                sync_folders(&database.folder)?;
+                database.reopen().map(drop)
+            });
+            std::fs::remove_dir_all(&fresh).map_err(StoreError::failed).and(replaced)
+        })
+        .await
+    }
+
+    async fn copy_to(&self, folder: &Path) -> Result<(), StoreError> {
+        let folder = folder.to_owned();
+        self.run(move |database| database.copy(&folder, |_| Ok(()))).await
     }
 }
 
 impl Database {
-    fn check_format(&self, folder: &Path) -> Result<(), StoreError> {
-        let current = FORMAT_VERSION.to_string();
-        match self.scan(Table::Meta, b"format", 1)?.pop().filter(|(key, _)| key == b"format") {
-            Some((_, version)) if version == current.as_bytes() => Ok(()),
-            Some((_, version)) => {
-                Err(StoreError::UnknownFormat(String::from_utf8_lossy(&version).into_owned()))
-            }
-            None => {
-                self.commit(&[Change::put(Table::Meta, "format", current.into_bytes())])?;
-                // A new file survives a power cut only once the folders above it are synced.
-                let folders = std::path::absolute(folder).map_err(StoreError::failed)?;
-                let mut new_folders = folders.ancestors().take(3);
-                new_folders.try_for_each(|folder| File::open(folder)?.sync_all()).map_err(StoreError::failed)
-            }
-        }
+    fn tree(&self) -> Result<Arc<Tree>, StoreError> {
+        let open = self.tree.read().clone();
+        open.map_or_else(
+            || {
+                let _committing = self.committing.lock();
+                self.reopen()
+            },
+            Ok,
+        )
     }
 
-    fn scan(&self, table: Table, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
-        let mut entries: Vec<Entry> = Vec::new();
-        for part in self.tree.range(part_key(table, from, 0)..vec![table as u8 + 1]) {
-            let (part_key, bytes) = part.map_err(StoreError::failed)?;
-            let (key, full) = (entry_key(&part_key), entries.len() == limit);
-            match entries.last_mut() {
-                Some((last, value)) if last == key => value.extend_from_slice(&bytes),
-                _ if full => break,
-                _ => entries.push((key.to_vec(), bytes.to_vec())),
-            }
+    /// After a failed sync the kernel may show pages that are not on the disk, so those are dropped first.
+    fn reopen(&self) -> Result<Arc<Tree>, StoreError> {
+        if let Some(tree) = self.tree.read().clone() {
+            return Ok(tree);
         }
-        let expand = |(key, value): Entry| {
-            Ok((key, lz4_flex::block::decompress_size_prepended(&value).map_err(StoreError::failed)?))
-        };
-        entries.into_iter().map(expand).collect()
+        let file = File::open(self.folder.join("db")).map_err(StoreError::failed)?;
+        file.sync_data().map_err(StoreError::failed)?;
+        rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).map_err(StoreError::failed)?;
+        let tree = Arc::new(Tree::open(&self.folder)?);
+        *self.tree.write() = Some(Arc::clone(&tree));
+        Ok(tree)
     }
 
     fn commit(&self, changes: &[Change]) -> Result<(), StoreError> {
-        let mut failure = self.failure.lock();
-        if failure.is_none() {
-            *failure = self.write_and_sync(changes).err().map(StoreError::failed);
-        }
-        failure.clone().map_or(Ok(()), Err)
+        let mut changed = self.committing.lock();
+        let bytes: usize = changes.iter().flat_map(|change| &change.value).map(Vec::len).sum();
+        self.check_room(4 * bytes as u64)?;
+        let tree = self.reopen()?;
+        changed.iter_mut().for_each(|changed| {
+            changed.extend(changes.iter().map(|change| (change.table, change.key.clone())))
+        });
+        tree.commit(changes).map_err(StoreError::failed).inspect_err(|_| *self.tree.write() = None)
     }
 
-    fn write_and_sync(&self, changes: &[Change]) -> sled::Result<()> {
-        let mut batch = sled::Batch::default();
-        let mut written = std::collections::HashSet::new();
-        // Backwards, so that of several changes to one key only the last is applied.
-        for change in changes.iter().rev().filter(|change| written.insert((change.table as u8, &change.key)))
-        {
-            let mut numbers = (0..).map(|number| part_key(change.table, &change.key, number));
-            if let Some(value) = &change.value {
-                let compressed = lz4_flex::block::compress_prepend_size(value);
-                compressed
-                    .chunks(PART_BYTES)
-                    .zip(&mut numbers)
-                    .for_each(|(part, key)| batch.insert(key, part));
-            }
-            for stale in numbers {
-                if !self.tree.contains_key(&stale)? {
-                    break;
-                }
-                batch.remove(stale);
-            }
-        }
-        self.tree.apply_batch(batch)?;
-        self.tree.flush()?;
-        Ok(self.file.sync_data()?)
+    fn check_room(&self, bytes: u64) -> Result<(), StoreError> {
+        let disk = rustix::fs::fstatvfs(&self.lock).map_err(StoreError::failed)?;
+        let has_room =
+            disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= RESERVE_BYTES + bytes;
+        has_room.then_some(()).ok_or_else(|| StoreError::failed("the disk is full"))
+    }
+
+    /// Commits wait only while what changed during the copy is copied again, and while `finish` runs.
+    fn copy(
+        &self,
+        folder: &Path,
+        finish: impl FnOnce(Tree) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let _copying = self.copying.lock();
+        drop(std::fs::remove_dir_all(folder));
+        let (source, copy) = (self.tree()?, Tree::open(folder)?);
+        *self.committing.lock() = Some(Vec::new());
+        let again = |changed: Option<Keys>| {
+            changed
+                .into_iter()
+                .flatten()
+                .try_for_each(|(table, key)| source.copy_again(table, &key, &copy))?;
+            copy.sync()
+        };
+        let copied = source.copy_all(&copy).and_then(|()| {
+            let changed = self.committing.lock().replace(Vec::new());
+            again(changed)
+        });
+        let mut committing = self.committing.lock();
+        let changed = committing.take();
+        copied.and_then(|()| again(changed)).map_err(StoreError::failed)?;
+        let is_same = self.tree.read().as_ref().is_some_and(|tree| Arc::ptr_eq(tree, &source));
+        is_same.then_some(()).ok_or_else(|| StoreError::failed("a write failed during the copy"))?;
+        sync_folders(folder)?;
+        drop(source);
+        finish(copy)
     }
 }
 
-fn part_key(table: Table, key: &[u8], number: u32) -> Vec<u8> {
-    [&[table as u8][..], key, &[0], &number.to_be_bytes()].concat()
+fn check_format(tree: &Tree, folder: &Path) -> Result<(), StoreError> {
+    let current = FORMAT_VERSION.to_string();
+    match tree.scan(Table::Meta, b"format", 1)?.pop().filter(|(key, _)| key == b"format") {
+        Some((_, version)) if version == current.as_bytes() => Ok(()),
+        Some((_, version)) => Err(StoreError::UnknownFormat(String::from_utf8_lossy(&version).into_owned())),
+        None => {
+            tree.commit(&[Change::put(Table::Meta, "format", current.into_bytes())])
+                .map_err(StoreError::failed)?;
+            sync_folders(folder)
+        }
+    }
 }
 
-fn entry_key(part_key: &[u8]) -> &[u8] {
-    part_key.get(1..part_key.len().saturating_sub(SUFFIX_BYTES)).unwrap_or_default()
+/// A new file survives a power cut only once the folders above it are synced.
+fn sync_folders(folder: &Path) -> Result<(), StoreError> {
+    let folder = std::path::absolute(folder).map_err(StoreError::failed)?;
+    let files = [folder.join("conf")].into_iter().chain(folder.ancestors().take(3).map(Path::to_owned));
+    files.into_iter().try_for_each(|path| File::open(path)?.sync_all()).map_err(StoreError::failed)
 }

@@ -5,7 +5,6 @@
 
 mod admin;
 mod audit;
-mod audit_faults;
 mod bridging;
 mod client_input;
 mod commands;

@@ -1,5 +1,14 @@
 //! What the audit holds, and how it is read and verified.
 
+mod archives;
+mod checkpoints;
+mod crashes;
+mod decisions;
+mod exports;
+mod faults;
+mod siem;
+mod stores;
+
 use futures_util::future::join_all;
 
 use crate::reload::hold_calls;
@@ -117,35 +126,6 @@ async fn after_a_crash_a_call_in_flight_is_closed_as_interrupted() {
 }
 
 #[tokio::test]
-async fn a_kill_under_load_loses_no_row_that_anyone_acted_on() {
-    let (upstream, dir) = payments().await;
-    dir.replace("policies/standard.cedar", "100/s", "100000/s");
-    let server = dir.serve().await;
-    let mut callers = tokio::task::JoinSet::new();
-    for id in ["bound", "unbound"].repeat(4) {
-        let client = server.client(id);
-        callers.spawn(async move {
-            let mut denials = Vec::new();
-            while let Some(reply) = client.try_send("POST", Client::call_message("pay.status", "{}")).await {
-                denials.extend(reply.json["error"]["data"]["audit_seq"].as_u64());
-            }
-            denials
-        });
-    }
-    eventually("calls flow", async || upstream.calls().len() > 100).await;
-    server.kill().await;
-    let denials = callers.join_all().await.concat();
-
-    dir.serve().await.stop().await;
-    let rows = dir.rows().await;
-    assert!(!denials.is_empty() && denials.iter().all(|seq| rows[*seq as usize - 1]["result"] == "denied"));
-    let authorized = rows.iter().filter(|row| row["event_type"] == "call_authorized").count();
-    assert!(authorized >= upstream.calls().len());
-    assert_eq!(rows.iter().filter(|row| row["details"]["authorized_seq"].is_u64()).count(), authorized);
-    dir.ok(&["audit", "verify"]).await;
-}
-
-#[tokio::test]
 async fn a_caller_who_hangs_up_still_gets_an_outcome_row() {
     let (upstream, dir) = payments().await;
     let release = hold_calls(&upstream);
@@ -176,4 +156,16 @@ async fn a_flood_shares_rows_and_every_denial_is_counted() {
         dir.rows().await.into_iter().filter(|row| row["details"]["reason"] == "rate_limited").collect();
     assert_eq!(rows.iter().map(|row| row["details"]["count"].as_u64().unwrap_or(1)).sum::<u64>(), 200);
     assert!(rows.len() < 50, "{} rows", rows.len());
+}
+
+/// The exit status and the report.
+async fn verified(dir: &Dir, more: &[&str]) -> (i32, Value) {
+    let output = dir.run(&[&["audit", "verify", "--format", "json"], more].concat()).await;
+    (output.code, serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{output:?}")))
+}
+
+async fn make_calls(server: &Server, count: usize) {
+    for id in ["bound", "unbound"].into_iter().cycle().take(count) {
+        server.client(id).call("pay.status", json!({})).await;
+    }
 }

@@ -1,0 +1,43 @@
+//! `backup` and `restore`.
+
+use std::path::Path;
+
+use super::{Done, Exit, audit, connect, say};
+use crate::audit::event;
+use crate::control::{Operator, backup};
+
+pub async fn backup(dir: &Path, to: &Path) -> Done {
+    if to.exists() {
+        return Err(format!("{} exists, and a backup overwrites nothing", to.display()).into());
+    }
+    let store = connect(dir).await?;
+    if matches!(store, Operator::Unused) {
+        return Err("no gateway has run in this directory, so there is nothing to back up".into());
+    }
+    store.record(dir, event::STORE_CHANGE, "a backup was begun".into(), Vec::new()).await?;
+    backup::take(dir, &store, &audit::settings(dir)?.archives(dir), to).await?;
+    say(format_args!(
+        "Saved to {}. It holds the gateway's keys, so keep it as safe as .gatewright.",
+        to.display()
+    ))?;
+    Ok(Exit::Good)
+}
+
+pub async fn restore(dir: &Path, from: &Path) -> Done {
+    if !backup::is_backup(from) {
+        return Err(format!("{} is not a folder that `gatewright backup` wrote", from.display()).into());
+    }
+    if !dir.join("policies").exists() {
+        return Err(format!("{} is not a gateway directory", dir.display()).into());
+    }
+    backup::stage(dir, from, &audit::settings(dir)?.archives(dir)).await?;
+    // With no gateway running, opening the store is what puts the copy in place.
+    let is_restarting = Operator::connect(dir).await?.restart().await?;
+    let when = if is_restarting {
+        "The gateway finishes its calls, and starts again on the backup"
+    } else {
+        "Restored"
+    };
+    say(format_args!("{when}. Whatever it replaces is kept in .gatewright/replaced-*."))?;
+    Ok(Exit::Good)
+}

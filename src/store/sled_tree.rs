@@ -1,0 +1,142 @@
+//! One open sled database.
+//!
+//! sled does not sync what it flushes, and never syncs the files that large pages spill into. So a
+//! commit ends with `fdatasync`, and values are compressed and cut into parts that keep every page small.
+
+use std::fs::File;
+use std::path::Path;
+
+use parking_lot::RwLock;
+
+use super::{Change, Entry, StoreError, Table};
+
+/// A page holds up to 17 values and spills above about 128 KB, so 7 KB is the most. sled also keeps
+/// hundreds of pages in memory whatever its cache size, and small parts make those cheap.
+const PART_BYTES: usize = 1_000;
+
+/// The audit is written far more than it is read, so a cache earns little.
+const CACHE_BYTES: u64 = 1 << 20;
+
+/// A sled key is the table's byte, the entry's key, a zero byte and the part's number.
+const SUFFIX_BYTES: usize = 1 + size_of::<u32>();
+
+pub struct Tree {
+    db: sled::Db,
+    file: File,
+    /// sled's iterators see a batch that lands while they run, which would tear a value.
+    steady: RwLock<()>,
+}
+
+impl Tree {
+    pub fn open(folder: &Path) -> Result<Tree, StoreError> {
+        let config = sled::Config::new()
+            .path(folder)
+            .cache_capacity(CACHE_BYTES)
+            .mode(sled::Mode::HighThroughput)
+            .flush_every_ms(None);
+        let db =
+            config.open().map_err(|error| match error.to_string().contains("could not acquire lock") {
+                true => StoreError::InUse,
+                false => StoreError::failed(error),
+            })?;
+        let file = File::open(folder.join("db")).map_err(StoreError::failed)?;
+        Ok(Tree { db, file, steady: RwLock::default() })
+    }
+
+    pub fn scan(&self, table: Table, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        self.gather(self.db.range(part_key(table, from, 0)..vec![table as u8 + 1]), limit, false)
+    }
+
+    pub fn scan_back(&self, table: Table, below: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        self.gather(self.db.range(vec![table as u8]..[&[table as u8], below].concat()).rev(), limit, true)
+    }
+
+    fn gather(
+        &self,
+        parts: impl Iterator<Item = sled::Result<(sled::IVec, sled::IVec)>>,
+        limit: usize,
+        is_backwards: bool,
+    ) -> Result<Vec<Entry>, StoreError> {
+        let mut entries: Vec<(Vec<u8>, Vec<sled::IVec>)> = Vec::new();
+        let steady = self.steady.read();
+        for part in parts {
+            let (part_key, bytes) = part.map_err(StoreError::failed)?;
+            let (key, full) = (entry_key(&part_key), entries.len() == limit);
+            match entries.last_mut() {
+                Some((last, value)) if last == key => value.push(bytes),
+                _ if full => break,
+                _ => entries.push((key.to_vec(), vec![bytes])),
+            }
+        }
+        drop(steady);
+        let expand = |(key, mut parts): (Vec<u8>, Vec<sled::IVec>)| {
+            is_backwards.then(|| parts.reverse());
+            Ok((
+                key,
+                lz4_flex::block::decompress_size_prepended(&parts.concat()).map_err(StoreError::failed)?,
+            ))
+        };
+        entries.into_iter().map(expand).collect()
+    }
+
+    pub fn commit(&self, changes: &[Change]) -> sled::Result<()> {
+        let mut batch = sled::Batch::default();
+        let mut written = foldhash::HashSet::default();
+        // Backwards, so that of several changes to one key only the last is applied.
+        for change in changes.iter().rev().filter(|change| written.insert((change.table as u8, &change.key)))
+        {
+            let mut numbers = (0..).map(|number| part_key(change.table, &change.key, number));
+            if let Some(value) = &change.value {
+                let compressed = lz4_flex::block::compress_prepend_size(value);
+                compressed
+                    .chunks(PART_BYTES)
+                    .zip(&mut numbers)
+                    .for_each(|(part, key)| batch.insert(key, part));
+            }
+            for stale in numbers {
+                if !self.db.contains_key(&stale)? {
+                    break;
+                }
+                batch.remove(stale);
+            }
+        }
+        let steady = self.steady.write();
+        self.db.apply_batch(batch)?;
+        drop(steady);
+        self.sync()
+    }
+
+    pub fn sync(&self) -> sled::Result<()> {
+        self.db.flush()?;
+        Ok(self.file.sync_data()?)
+    }
+
+    /// What is committed meanwhile may arrive torn, and must be copied again.
+    pub fn copy_all(&self, to: &Tree) -> sled::Result<()> {
+        for (count, part) in self.db.iter().enumerate() {
+            let (key, bytes) = part?;
+            to.db.insert(key, bytes)?;
+            // sled holds what is unflushed in memory.
+            if count % 4_096 == 0 {
+                to.db.flush()?;
+            }
+        }
+        to.sync()
+    }
+
+    pub fn copy_again(&self, table: Table, key: &[u8], to: &Tree) -> sled::Result<()> {
+        let parts = || part_key(table, key, 0)..=part_key(table, key, u32::MAX);
+        to.db.range(parts()).keys().try_for_each(|stale| to.db.remove(stale?).map(drop))?;
+        self.db
+            .range(parts())
+            .try_for_each(|part| part.and_then(|(key, bytes)| to.db.insert(key, bytes)).map(drop))
+    }
+}
+
+fn part_key(table: Table, key: &[u8], number: u32) -> Vec<u8> {
+    [&[table as u8][..], key, &[0], &number.to_be_bytes()].concat()
+}
+
+fn entry_key(part_key: &[u8]) -> &[u8] {
+    part_key.get(1..part_key.len().saturating_sub(SUFFIX_BYTES)).unwrap_or_default()
+}
