@@ -13,8 +13,8 @@ use smol_str::SmolStr;
 use super::paging::Paging;
 use super::{Fault, Input, Route};
 use crate::analysis::review::{Filter, Review};
-use crate::analysis::{self, Callables, MadeUp, Token};
-use crate::gateway::{Snapshot, Visit};
+use crate::analysis::{self, Callables, MadeUp};
+use crate::gateway::Visit;
 use crate::json::Json;
 use crate::policy::Rule;
 
@@ -66,22 +66,20 @@ pub async fn explain(visit: &Visit, route: &Route, input: &Input) -> Result<Stri
     let Question { principal, tool, endpoint, auth, source, time, .. } = input.parse()?;
     // Read again, as a call's are, so that its numbers stay exact.
     let arguments = Json::parse(&input.body).ok().and_then(|body| body.into_object()?.remove("arguments"));
-    let call = MadeUp {
-        tool,
-        endpoint,
-        auth,
-        source,
-        time,
-        arguments: arguments.unwrap_or_default(),
-        ..MadeUp::default()
-    };
-    let call = match principal {
-        Some(principal) => MadeUp { principal, ..call },
-        None => as_the_sender(call, visit),
-    };
-    let gateway = Arc::clone(&visit.gateway);
-    off_the_request_path(visit, move |snapshot| {
-        Ok(Json::of(&analysis::explain(snapshot, &call, Some(&gateway.meters))?).to_string())
+    let arguments = arguments.filter(|given| *given != Json::Null).unwrap_or_else(|| crate::object! {});
+    off_the_request_path(visit, move |visit| {
+        let explanation = match principal {
+            Some(principal) => {
+                let call =
+                    MadeUp { principal, tool, endpoint, auth, source, time, arguments, ..MadeUp::default() };
+                analysis::explain(&visit.snapshot, &call, Some(&visit.gateway.meters))?
+            }
+            None if auth.is_some() || source.is_some() || time.is_some() => {
+                return Err("`auth`, `source` and `time` go with a `principal`".into());
+            }
+            None => visit.rehearse(&tool, endpoint.as_deref(), &arguments)?,
+        };
+        Ok(Json::of(&explanation).to_string())
     })
     .await
 }
@@ -101,7 +99,7 @@ pub async fn access(visit: &Visit, route: &Route, input: &Input) -> Result<Strin
         offset: tool_offset.unwrap_or(0),
         limit: tool_limit.unwrap_or(MAX_COLUMNS).min(MAX_COLUMNS),
     };
-    off_the_request_path(visit, move |snapshot| {
+    off_the_request_path(visit, move |Visit { snapshot, .. }| {
         let names = Callables::of(snapshot).all.into_iter().map(|callable| callable.name);
         let (all_tools, tools) = columns.cut(names.filter(|name| columns.matches([&**name])));
         let mut review =
@@ -127,24 +125,11 @@ fn with_sources(rules: &[Rule]) -> impl Iterator<Item = (&Rule, &str)> {
     })
 }
 
-fn as_the_sender(call: MadeUp, visit: &Visit) -> MadeUp {
-    let (caller, sender) = (&visit.caller, visit.caller.principal());
-    let token = sender.issuer.clone().map(|issuer| Token {
-        issuer: Some(issuer),
-        scopes: sender.scopes.clone(),
-        groups: sender.groups.clone(),
-        acts_for: sender.actor.on_behalf_of.clone(),
-    });
-    let (auth, source) =
-        (call.auth.clone().or(Some(caller.auth().into())), call.source.or(Some(caller.source())));
-    MadeUp { principal: sender.id().clone(), token, auth, source, ..call }
-}
-
 async fn off_the_request_path(
     visit: &Visit,
-    work: impl FnOnce(&Snapshot) -> Result<String, String> + Send + 'static,
+    work: impl FnOnce(&Visit) -> Result<String, String> + Send + 'static,
 ) -> Result<String, Fault> {
-    let snapshot = Arc::clone(&visit.snapshot);
-    let done = tokio::task::spawn_blocking(move || work(&snapshot)).await;
+    let visit = visit.clone();
+    let done = tokio::task::spawn_blocking(move || work(&visit)).await;
     done.map_err(|_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "It failed"))?.map_err(Fault::invalid)
 }

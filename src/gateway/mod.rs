@@ -22,6 +22,7 @@ mod pipeline;
 mod questions;
 mod record;
 mod refusal;
+mod rehearsal;
 mod relay;
 mod reload;
 mod resolve;

@@ -110,16 +110,13 @@ async fn leave_for_issuer(State(gateway): Shared, Path(name): Path<String>, head
     let issuer =
         issuer.ok_or_else(|| Refused::new(StatusCode::NOT_FOUND, "No such issuer signs people in"))?;
     let Query { page } = serde_urlencoded::from_str(head.uri.query().unwrap_or_default()).unwrap_or_default();
-    let is_ours = page.starts_with("/console/")
-        && page.len() <= MAX_PAGE_BYTES
-        && page.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     let mut base = arrival.reached_url();
     if is_secure(settings) {
         base = base.replacen("http:", "https:", 1);
     }
     // Each issuer has a way back of its own, so that none can answer for another.
     let callback = format!("{base}{}/callback", head.uri.path());
-    Ok(match issuer.begin_sign_in(callback, if is_ours { page } else { "/console/".into() }).await {
+    Ok(match issuer.begin_sign_in(callback, console_page(&page)).await {
         Ok((url, errand)) => {
             let cookie = Jar::Errand.write(errand.seal(&gateway.keyring), Errand::LIFETIME, settings);
             setting(cookie, Redirect::to(url.as_str()).into_response())
@@ -150,6 +147,15 @@ async fn return_from_issuer(State(gateway): Shared, Path(name): Path<String>, he
     };
     let response = signed_in.await.unwrap_or_else(|rejection| failure(&arrival, &rejection));
     Ok(setting(Jar::Errand.write(String::new(), Duration::ZERO, settings), response))
+}
+
+/// The page as a browser would read its address, or the first page if that is not one of the console's.
+fn console_page(wanted: &str) -> String {
+    let url = url::Url::parse(&format!("http://localhost{wanted}")).ok();
+    let page = url.as_ref().map(|url| &url[url::Position::BeforePath..]);
+    let is_ours =
+        |page: &&str| *page == wanted && page.starts_with("/console/") && page.len() <= MAX_PAGE_BYTES;
+    page.filter(is_ours).unwrap_or("/console/").to_owned()
 }
 
 fn arrive<'a>(gateway: &'a Gateway, head: &'a Parts) -> Result<Arrival<'a>, Box<Refused>> {

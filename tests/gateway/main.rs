@@ -8,6 +8,7 @@ mod audit;
 mod bridging;
 mod client_input;
 mod commands;
+mod console;
 mod content;
 mod credentials;
 mod diagnostics;

@@ -8,6 +8,7 @@ mod discovery;
 mod login;
 mod network;
 mod provider;
+mod sign_in;
 mod signer;
 mod strangers;
 mod tls_client;
