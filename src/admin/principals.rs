@@ -27,8 +27,8 @@ pub fn list(desk: &mut Desk<'_>, input: &Input) -> Handled {
 }
 
 pub fn show(desk: &mut Desk<'_>, input: &Input) -> Handled {
-    let (id, snapshot) = (input.id(), desk.snapshot);
-    let principal = snapshot.config.roster.holder(&id).and_then(|_| snapshot.directory.principal(&id));
+    let id = input.id();
+    let principal = desk.snapshot.directory.principal(&id);
     Ok(describe(desk, &*principal.ok_or_else(|| Fault::not_found("agent or user", &id))?))
 }
 
@@ -39,9 +39,9 @@ fn describe(desk: &Desk<'_>, principal: &Principal) -> Value {
     let holder = desk.snapshot.config.roster.holder(id).map(|(_, holder)| holder);
     json!({
         "id": id, "principal_type": principal.kind, "display_name": display_name(desk, principal),
-        "source": source(in_file.is_some()), "is_active": holder.is_some_and(|holder| !holder.disabled),
+        "source": holder.map_or("issuer", |_| source(in_file.is_some())), "is_active": holder.is_none_or(|holder| !holder.disabled),
         "certificates": holder.map_or(0, |holder| holder.certificates.len()),
-        "grants": in_file.as_ref().or_else(stored),
+        "grants": in_file.as_ref().or_else(stored).cloned().unwrap_or_default(),
         "effective": {
             "groups": principal.groups, "roles": principal.roles, "apps": principal.apps, "privileges": principal.privileges,
             "bindings": principal.bindings, "capabilities": principal.capabilities,

@@ -13,6 +13,7 @@ import { serverPage } from "./pages/server.js";
 import { serversPage } from "./pages/servers.js";
 import { Fault, messageOf } from "./parts/api.js";
 import { fill, h, plain } from "./parts/dom.js";
+import { prose } from "./parts/format.js";
 import { go, refresh } from "./parts/navigation.js";
 import { button, empty, pageHeader } from "./parts/widgets.js";
 
@@ -40,7 +41,9 @@ let [running, page] = [new AbortController(), new AbortController()];
 export function startRouter(frame) {
   const { signal } = (running = new AbortController());
   const move = () => {
-    document.querySelectorAll("dialog").forEach((dialog) => dialog.classList.contains("drawer") && dialog.remove());
+    document
+      .querySelectorAll("dialog")
+      .forEach((dialog) => dialog.classList.contains("drawer") && dialog.remove());
     draw(frame, true);
   };
   addEventListener("popstate", move, { signal });
@@ -89,21 +92,31 @@ async function open(section, id, signal) {
 /** @param {unknown} error */
 function failed(error) {
   const status = error instanceof Fault ? error.status : 0;
-  const [title, symbol, action] =
+  const [title, symbol, advice] =
     status === 403
-      ? /** @type {const} */ (["No access", "lock", "An administrator can add you to `admins`, `auditors` or `approvers`."])
+      ? /** @type {const} */ ([
+          "No access",
+          "lock",
+          "An administrator can add you to `admins`, `auditors` or `approvers`.",
+        ])
       : status === 404
         ? /** @type {const} */ (["Not found", "search", "It may have been renamed or removed."])
         : /** @type {const} */ (["This page did not load", "warning", null]);
-  const advice = action?.split("`").map((part, at) => (at % 2 ? h("code", part) : part));
-  return [pageHeader({ title }), h("div.card", empty(symbol, messageOf(error), advice, !action && button("Try again", refresh)))];
+  return [
+    pageHeader({ title }),
+    h(
+      "div.card",
+      empty(symbol, messageOf(error), advice && prose(advice), !advice && button("Try again", refresh)),
+    ),
+  ];
 }
 
 /** @param {MouseEvent} event */
 function follow(event) {
   const target = event.target instanceof Element ? event.target : null;
   const control = target?.closest("a, button, input, select, summary");
-  const link = control ?? (getSelection()?.isCollapsed ? target?.closest("tr")?.querySelector(".row-link") : null);
+  const link =
+    control ?? (getSelection()?.isCollapsed ? target?.closest("tr")?.querySelector(".row-link") : null);
   if (!control && link instanceof HTMLButtonElement) return link.click();
   const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
   if (link instanceof HTMLAnchorElement && isPlain && link.getAttribute("href")?.startsWith("/console/")) {

@@ -1,5 +1,6 @@
 // The frame around every page: navigation, the theme, and who is signed in.
 
+import { loadApprovals } from "./pages/approvals.js";
 import { fill, h } from "./parts/dom.js";
 import { icon } from "./parts/icons.js";
 import { mayApprove, mayRead, signOut } from "./parts/session.js";
@@ -23,7 +24,13 @@ export function shell(user) {
   const sections = SECTIONS.filter(([, , , isOpen]) => isOpen());
   const waiting = h("span.count");
   const links = sections.map(([name, label, symbol]) =>
-    h("a", { href: `/console/${name}`, "data-section": name }, icon(symbol), label, name === "approvals" && waiting),
+    h(
+      "a",
+      { href: `/console/${name}`, "data-section": name },
+      icon(symbol),
+      label,
+      name === "approvals" && waiting,
+    ),
   );
   const main = h("main", { tabindex: -1 });
   const leave = () => signOut().then(() => location.assign("/console/"));
@@ -35,9 +42,18 @@ export function shell(user) {
   );
   const toggle = () => (menu.ariaExpanded = String(menu.ariaExpanded !== "true"));
   const menu = button("", toggle, { kind: "quiet.menu", symbol: "menu", name: "Menu" });
-  const sidebar = h("aside.sidebar", h("div.top", brand(), menu), h("nav", { "aria-label": "Pages" }, links), account);
+  const sidebar = h(
+    "aside.sidebar",
+    h("div.top", brand(), menu),
+    h("nav", { "aria-label": "Pages" }, links),
+    account,
+  );
   const skip = button("Skip to the page", () => main.focus(), { kind: "skip" });
-  addEventListener("waiting-calls", (event) => fill(waiting, /** @type {CustomEvent<number>} */ (event).detail || null));
+  addEventListener("waiting-calls", (event) =>
+    fill(waiting, /** @type {CustomEvent<number>} */ (event).detail || null),
+  );
+
+  if (mayApprove()) loadApprovals().catch(() => {});
 
   /** @param {string} section */
   function mark(section) {
@@ -48,7 +64,8 @@ export function shell(user) {
   return { element: h("div.shell", skip, sidebar, main, toasts), main, mark, home: sections[0]?.[0] };
 }
 
-export const brand = () => h("span.brand", h("img", { src: "/console/assets/icon.svg", alt: "" }), "Gatewright");
+export const brand = () =>
+  h("span.brand", h("img", { src: "/console/assets/icon.svg", alt: "" }), "Gatewright");
 
 export function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";

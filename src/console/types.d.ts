@@ -41,7 +41,10 @@ type Endpoint = {
   file?: string | null;
   module?: string | null;
 };
-type Catalog = { endpoints: Endpoint[]; sources: Record<SourceType, { key: string; model?: string | null }[]> };
+type Catalog = {
+  endpoints: Endpoint[];
+  sources: Record<SourceType, { key: string; model?: string | null }[]>;
+};
 type InlineArgument = { type: string; description?: string; optional?: boolean; enum?: unknown[] };
 type ToolEntry = {
   key: string;

@@ -58,9 +58,12 @@ impl Directory {
     /// Someone whom only an issuer knows has the grants of their token alone, which are none here.
     pub fn principal(&self, id: &str) -> Option<Arc<Principal>> {
         let roster = &self.config.roster;
-        let is_issuers = id.split_once('/').is_some_and(|(issuer, _)| self.issuers.contains_key(issuer));
+        let prefixes = self.issuers.values().map(|issuer| (issuer.settings.prefix_for(&issuer.name), issuer));
+        let issuer =
+            prefixes.filter(|(prefix, _)| id.starts_with(&**prefix)).max_by_key(|(prefix, _)| prefix.len());
         let nobody = Holder::default();
-        let (kind, holder) = roster.holder(id).or(is_issuers.then_some((PrincipalType::Agent, &nobody)))?;
+        let (kind, holder) =
+            roster.holder(id).or(issuer.map(|(_, issuer)| (issuer.settings.principal_type, &nobody)))?;
         Some(Arc::new(Principal::new(kind, &id.into(), holder, roster)))
     }
 

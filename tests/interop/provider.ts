@@ -15,7 +15,8 @@ const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
 const provider = new Provider(issuer, {
   jwks: { keys: [privateKey.export({ format: "jwk" })] },
   scopes: ["openid", "offline_access", "tools"],
-  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
+  claims: { openid: ["sub"], groups: ["groups"] },
+  findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, groups: GROUPS[accountId] }) }),
   extraTokenClaims: (_, token) => ("accountId" in token ? { groups: GROUPS[token.accountId] } : undefined),
   features: {
     registration: { enabled: true },

@@ -32,25 +32,43 @@ export async function accessTab() {
   };
   const left = button("←", () => slide(Math.max(0, first - COLUMNS)), { name: "Previous tools" });
   const right = button("→", () => slide(first + COLUMNS), { name: "Next tools" });
-  search.addEventListener("input", debounced(() => slide(0)));
+  search.addEventListener(
+    "input",
+    debounced(() => slide(0)),
+  );
 
   const list = await paged({
     noun: "agents, users and groups",
     limit: 25,
     load: async (query) => {
       /** @type {Page<AccessRow> & {tools: Page<string>}} */
-      const page = await get("policies/access", { ...query, tool_search: search.value, tool_offset: first, tool_limit: COLUMNS });
+      const page = await get("policies/access", {
+        ...query,
+        tool_search: search.value,
+        tool_offset: first,
+        tool_limit: COLUMNS,
+      });
       tools = page.tools;
-      fill(range, tools.total > 0 && `Tools ${number(first + 1)} to ${number(first + tools.items.length)} of ${number(tools.total)}`);
+      fill(
+        range,
+        tools.total > 0 &&
+          `Tools ${number(first + 1)} to ${number(first + tools.items.length)} of ${number(tools.total)}`,
+      );
       [left.disabled, right.disabled] = [first === 0, first + COLUMNS >= tools.total];
       return page;
     },
-    show: (/** @type {AccessRow[]} */ rows) => (tools.total ? matrix(rows, tools.items) : empty("search", "No tools match")),
+    show: (/** @type {AccessRow[]} */ rows) =>
+      tools.total ? matrix(rows, tools.items) : empty("search", "No tools match"),
     controls: [h("div.search", icon("search"), search), h("div.actions.end", range, left, right)],
     none: empty("agent", "Nobody is in the roster yet"),
   });
-  const legend = Object.values(LOOKS).map(({ tone, symbol, label }) => h("span", h(`span.cell.${tone}`, icon(symbol)), label));
-  return [h("div.card", list), h("div.legend", legend, h("span", "A group's row is for a member who holds nothing else."))];
+  const legend = Object.values(LOOKS).map(({ tone, symbol, label }) =>
+    h("span", h(`span.cell.${tone}`, icon(symbol)), label),
+  );
+  return [
+    h("div.card", list),
+    h("div.legend", legend, h("span", "A group's row is for a member who holds nothing else.")),
+  ];
 }
 
 /**
@@ -58,18 +76,37 @@ export async function accessTab() {
  * @param {string[]} tools
  */
 function matrix(rows, tools) {
-  const heads = tools.map((tool) => h("th", { scope: "col" }, tool.split(/(?<=[._@])/).map((part) => [part, h("wbr")])));
+  const heads = tools.map((tool) =>
+    h(
+      "th",
+      { scope: "col" },
+      tool.split(/(?<=[._@])/).map((part) => [part, h("wbr")]),
+    ),
+  );
   const body = rows.map(({ principal, principal_type, cells }) => {
-    const name = principal_type === "group" ? principal : h("a", { href: links.principal(principal) }, principal);
-    return h("tr", h("th", { scope: "row" }, name, h("span.muted", ` ${principal_type}`)), cells.map((cell) => h("td", cellButton(cell))));
+    const name =
+      principal_type === "group" ? principal : h("a", { href: links.principal(principal) }, principal);
+    return h(
+      "tr",
+      h("th", { scope: "row" }, name, h("span.type", ` ${principal_type}`)),
+      cells.map((cell) => h("td", cellButton(cell))),
+    );
   });
-  return h("div.table.matrix", h("table", h("thead", h("tr", h("th", { scope: "col" }, "Who"), heads)), h("tbody", body)));
+  return h(
+    "div.table.matrix",
+    h("table", h("thead", h("tr", h("th", { scope: "col" }, "Who"), heads)), h("tbody", body)),
+  );
 }
 
 /** @param {AccessCell} cell */
 function cellButton(cell) {
   const { tone, symbol, label } = LOOKS[cell.access];
-  const attributes = { type: "button", title: label, "aria-label": `${cell.principal}, ${cell.tool}: ${label}`, onclick: () => openCell(cell) };
+  const attributes = {
+    type: "button",
+    title: label,
+    "aria-label": `${cell.principal}, ${cell.tool}: ${label}`,
+    onclick: () => openCell(cell),
+  };
   return h(`button.cell.${tone}`, attributes, icon(symbol));
 }
 
@@ -82,7 +119,9 @@ function openCell({ principal, principal_type, tool, access, condition, reason, 
     ["Policies", policies.length > 0 && policies.map((policy) => h("div.rule", h("header", cited(policy))))],
     ["Grants", held.length > 0 && chips(held)],
   ]);
-  const whatIf = principal_type !== "group" && h("div.actions", h("a.button", { href: links.whatIf({ principal, tool }) }, "Try a call in What if"));
+  const whatIf =
+    principal_type !== "group" &&
+    h("div.actions", h("a.button", { href: links.whatIf({ principal, tool }) }, "Try a call in What if"));
   const head = verdict(tone === "neutral" ? "bad" : tone, label, reason && words(reason));
   dialog(tool, () => h("div.stack", head, condition && cedarBlock(condition), details, whatIf), "drawer");
 }

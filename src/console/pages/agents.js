@@ -5,7 +5,17 @@ import { go, links, parameter } from "../parts/navigation.js";
 import { paged } from "../parts/paged.js";
 import { showIdentity } from "../parts/secrets.js";
 import { mayChange } from "../parts/session.js";
-import { button, chips, empty, pageHeader, sourceBadge, status, table, tabs, toast } from "../parts/widgets.js";
+import {
+  button,
+  chips,
+  empty,
+  pageHeader,
+  sourceBadge,
+  status,
+  table,
+  tabs,
+  toast,
+} from "../parts/widgets.js";
 
 export async function agentsPage() {
   const type = parameter("tab") === "users" ? "user" : "agent";
@@ -14,15 +24,27 @@ export async function agentsPage() {
     load: (query) => get("principals", { ...query, principal_type: type }),
     show: (/** @type {Principal[]} */ all) =>
       table(all, [
-        ["Name", ({ id, display_name }) => [h("a.row-link", { href: links.principal(id) }, id), h("small.clamp", display_name)]],
+        [
+          "Name",
+          ({ id, display_name }) => [
+            h("a.row-link", { href: links.principal(id) }, id),
+            h("small.clamp", display_name),
+          ],
+        ],
         ["Status", activity],
         ["Groups", ({ effective }) => chips(effective.groups, 2)],
         ["Bindings", ({ effective }) => chips(effective.bindings, 3)],
         ["Source", ({ source }) => sourceBadge(source)],
       ]),
-    none: empty(type, `No ${type}s yet`, ["They are created here, or listed in ", h("code", "policies/roster.toml"), "."]),
+    none: empty(type, `No ${type}s yet`, [
+      "They are created here, or listed in ",
+      h("code", "policies/roster.toml"),
+      ".",
+    ]),
   });
-  const actions = mayChange(`${type}s`) && button(`New ${type}`, type === "user" ? addUser : addAgent, { kind: "primary", symbol: "plus" });
+  const actions =
+    mayChange(`${type}s`) &&
+    button(`New ${type}`, type === "user" ? addUser : addAgent, { kind: "primary", symbol: "plus" });
   return [
     pageHeader({ title: "Agents and users", about: "Who may call, and what each of them holds.", actions }),
     tabs(type, [
@@ -34,7 +56,8 @@ export async function agentsPage() {
 }
 
 /** @param {Principal} principal */
-export const activity = ({ is_active }) => (is_active ? status("Active", "good") : status("Deactivated", "neutral"));
+export const activity = ({ is_active }) =>
+  is_active ? status("Active", "good") : status("Deactivated", "neutral");
 
 /** @param {string} search */
 export async function findPrincipals(search) {
@@ -44,7 +67,11 @@ export async function findPrincipals(search) {
 }
 
 function addAgent() {
-  const [name, label, capabilities] = [input({ required: true, placeholder: "intake-bot" }), input(), input()];
+  const [name, label, capabilities] = [
+    input({ required: true, placeholder: "intake-bot" }),
+    input(),
+    input(),
+  ];
   const workload = checkbox("It is a workload: a service, and not a model", false);
   const submit = async () => {
     const agent = await send("POST", "agents", {
@@ -75,6 +102,10 @@ function addUser() {
   ask(
     { title: "New user", label: "Create user", submit },
     field("Id", id, "For someone who signs in at an issuer, the id that it gives them, such as corp/1234."),
-    field("Groups", groups, "With commas between. The standard policies know admins, auditors and approvers."),
+    field(
+      "Groups",
+      groups,
+      "With commas between. The standard policies know admins, auditors and approvers.",
+    ),
   );
 }

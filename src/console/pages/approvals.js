@@ -19,10 +19,24 @@ export async function approvalsPage({ signal }) {
     const all = await loadApprovals();
     const waiting = all.filter(({ status }) => status === "waiting");
     // Those that this person may decide come first.
-    const first = waiting.toSorted((left, right) => Number(!left.arguments) - Number(!right.arguments)).slice(0, SHOWN_AT_ONCE);
-    const advice = ["When a policy with ", h("code", "@approval"), " stops a call, it waits here for a person."];
-    const rest = waiting.length > first.length && h("p.muted", `${waiting.length - first.length} more follow as these are decided.`);
-    fill(list, first.length ? first.map((request) => requestCard(request, draw)) : h("div.card", empty("approval", "No call is waiting", advice)), rest);
+    const first = waiting
+      .toSorted((left, right) => Number(!left.arguments) - Number(!right.arguments))
+      .slice(0, SHOWN_AT_ONCE);
+    const advice = [
+      "When a policy with ",
+      h("code", "@approval"),
+      " stops a call, it waits here for a person.",
+    ];
+    const rest =
+      waiting.length > first.length &&
+      h("p.muted", `${waiting.length - first.length} more follow as these are decided.`);
+    fill(
+      list,
+      first.length
+        ? first.map((request) => requestCard(request, draw))
+        : h("div.card", empty("approval", "No call is waiting", advice)),
+      rest,
+    );
     fill(decided, decisions(all.filter(({ status }) => status === "approved" || status === "rejected")));
     fill(news);
     shown = new Set(waiting.map(({ id }) => id));
@@ -42,7 +56,9 @@ export async function approvalsPage({ signal }) {
 export async function loadApprovals() {
   /** @type {Approval[]} */
   const all = await get("approvals");
-  dispatchEvent(new CustomEvent("waiting-calls", { detail: all.filter(({ status }) => status === "waiting").length }));
+  dispatchEvent(
+    new CustomEvent("waiting-calls", { detail: all.filter(({ status }) => status === "waiting").length }),
+  );
   return all;
 }
 
@@ -52,7 +68,11 @@ export async function loadApprovals() {
  */
 function requestCard(request, redraw) {
   const { id, tool, caller, policies } = request;
-  const note = input({ maxlength: 250, placeholder: "A note, which the caller sees after a rejection", "aria-label": "Note" });
+  const note = input({
+    maxlength: 250,
+    placeholder: "A note, which the caller sees after a rejection",
+    "aria-label": "Note",
+  });
   /** @param {"approve" | "reject"} verb */
   const decide = async (verb) => {
     await send("POST", path`approvals/${id}/${verb}`, { note: note.value });
@@ -63,18 +83,37 @@ function requestCard(request, redraw) {
   const details = facts([
     ["Caller", mayRead("principals") ? h("a", { href: links.principal(caller) }, caller) : caller],
     ["On behalf of", request.on_behalf_of],
-    ["Stopped by", h("span.chips", policies.map((policy) => (mayRead("policies") ? h("a", { href: links.policy(policy) }, policy) : h("span", policy))))],
+    [
+      "Stopped by",
+      h(
+        "span.chips",
+        policies.map((policy) =>
+          mayRead("policies") ? h("a", { href: links.policy(policy) }, policy) : h("span", policy),
+        ),
+      ),
+    ],
     ["Asked", relativeTime(request.requested)],
     ["Expires", relativeTime(request.expires)],
     ["Request", h("code", id)],
   ]);
   const exact = request.arguments
     ? [
-        hasUnseen(pretty(request.arguments)) && notice("warn", "The arguments hold invisible or direction-changing characters. Each is marked with its number."),
+        hasUnseen(pretty(request.arguments)) &&
+          notice(
+            "warn",
+            "The arguments hold invisible or direction-changing characters. Each is marked with its number.",
+          ),
         jsonBlock(request.arguments, "Arguments"),
       ]
-    : notice("neutral", "Only someone who may decide this call sees its arguments. Nobody may decide their own.");
-  const controls = [note, button("Reject", () => decide("reject"), { kind: "danger" }), button("Approve", () => decide("approve"), { kind: "primary", symbol: "check" })];
+    : notice(
+        "neutral",
+        "Only someone who may decide this call sees its arguments. Nobody may decide their own.",
+      );
+  const controls = [
+    note,
+    button("Reject", () => decide("reject"), { kind: "danger" }),
+    button("Approve", () => decide("approve"), { kind: "primary", symbol: "check" }),
+  ];
   return h(
     "article.card.request",
     { "aria-label": `Call to ${tool}` },
@@ -89,9 +128,17 @@ function decisions(all) {
   const list = table(all.slice(-100).reverse(), [
     ["Tool", ({ tool }) => h("code", tool)],
     ["Caller", ({ caller }) => caller],
-    ["Decision", ({ status, note }) => [status === "approved" ? badge("Approved", "good") : badge("Rejected", "bad"), h("small", note)]],
+    [
+      "Decision",
+      ({ status, note }) => [
+        status === "approved" ? badge("Approved", "good") : badge("Rejected", "bad"),
+        h("small", note),
+      ],
+    ],
     ["By", ({ approver }) => approver],
     ["Expires", ({ expires }) => relativeTime(expires)],
   ]);
-  return all.length > 0 && card({ title: "Decided", about: "Each stays here until it is used or expires." }, list);
+  return (
+    all.length > 0 && card({ title: "Decided", about: "Each stays here until it is used or expires." }, list)
+  );
 }

@@ -35,9 +35,16 @@ export async function auditPage({ signal }) {
     [page, trail] = [loaded, cursors];
     if (trail.length) follow.ariaPressed = "false";
     const focused = results.querySelector(":focus")?.getAttribute("data-row");
-    const none = empty("audit", "No rows match", "Choose a longer time or other events, or follow live and wait for one.");
+    const none = empty(
+      "audit",
+      "No rows match",
+      "Choose a longer time or other events, or follow live and wait for one.",
+    );
     fill(results, page.rows.length ? auditTable(page.rows) : none);
-    if (focused) /** @type {HTMLElement | null} */ (results.querySelector(`[data-row="${CSS.escape(focused)}"]`))?.focus();
+    if (focused)
+      /** @type {HTMLElement | null} */ (
+        results.querySelector(`[data-row="${CSS.escape(focused)}"]`)
+      )?.focus();
     fill(range, `Page ${trail.length + 1}, newest first`);
     [newer.disabled, older.disabled] = [!trail.length, !page.older];
   }
@@ -57,7 +64,8 @@ export async function auditPage({ signal }) {
     /** @type {AuditPage} */
     const news = await get("audit", { ...filters.query(), after: seen.newer, limit: PAGE_ROWS });
     seen.newer = news.newer;
-    if (news.rows.some((row) => row.agent_id !== mine || row.details.method !== "GET /v1/admin/audit")) await load([]);
+    if (news.rows.some((row) => row.agent_id !== mine || row.details.method !== "GET /v1/admin/audit"))
+      await load([]);
   });
 
   await load([]);
@@ -80,11 +88,27 @@ function filterBar(changed) {
   const since = parameter("since");
   /** @type {(all: Record<string, string>, chosen: string) => [string, string][]} */
   const including = (all, chosen) => Object.entries({ ...all, [chosen]: all[chosen] ?? chosen });
-  const times = { "": "Any time", "15m": "Last 15 minutes", "1h": "Last hour", "6h": "Last 6 hours", "24h": "Last 24 hours", "7d": "Last 7 days", "30d": "Last 30 days" };
+  const times = {
+    "": "Any time",
+    "15m": "Last 15 minutes",
+    "1h": "Last hour",
+    "6h": "Last 6 hours",
+    "24h": "Last 24 hours",
+    "7d": "Last 7 days",
+    "30d": "Last 30 days",
+  };
   const until = Date.parse(parameter("until"));
   const controls = {
     event: select(including({ all: "All events", ...EVENTS }, event), event),
-    result: select([["", "Any result"], ["ok", "OK"], ["denied", "Denied"], ["error", "Failed"]], parameter("result")),
+    result: select(
+      [
+        ["", "Any result"],
+        ["ok", "OK"],
+        ["denied", "Denied"],
+        ["error", "Failed"],
+      ],
+      parameter("result"),
+    ),
     principal: input({ type: "search", value: parameter("principal"), placeholder: "Exact id" }),
     tool: input({ type: "search", value: parameter("tool"), placeholder: "Exact name" }),
     since: select(including(times, since), since),
@@ -110,7 +134,10 @@ function filterBar(changed) {
     field("Until", controls.until),
     mayRead("principals") && suggestions(controls.principal, findPrincipals),
   );
-  return { element, query: () => ({ ...values(), event: controls.event.value === "all" ? "" : controls.event.value }) };
+  return {
+    element,
+    query: () => ({ ...values(), event: controls.event.value === "all" ? "" : controls.event.value }),
+  };
 }
 
 /** @param {HTMLElement} report */
@@ -118,11 +145,22 @@ async function verify(report) {
   fill(report, notice("accent", "Checking the hash of every row. A long audit takes a while."));
   /** @type {Verification} */
   const { rows, chains, failure: broken } = await get("audit/verify").finally(() => fill(report));
-  if (broken) return fill(report, verdict("bad", `The audit is broken at row ${broken.seq}`, `In chain ${broken.chain}: ${broken.fault}.`));
+  if (broken)
+    return fill(
+      report,
+      verdict(
+        "bad",
+        `The audit is broken at row ${broken.seq}`,
+        `In chain ${broken.chain}: ${broken.fault}.`,
+      ),
+    );
   const late = Object.entries(chains).filter(([, { first_seq }]) => first_seq > 1);
   const detail = [
     `${count(rows, "row")} in ${count(Object.keys(chains).length, "chain")} match their hashes. `,
-    ...late.map(([chain, { first_seq }]) => `Chain ${chain} begins at row ${first_seq}: the rows before that are not here. `),
+    ...late.map(
+      ([chain, { first_seq }]) =>
+        `Chain ${chain} begins at row ${first_seq}: the rows before that are not here. `,
+    ),
     "To prove that none was cut off or written anew, run ",
     h("code", "gatewright audit verify"),
     " with a checkpoint.",
@@ -132,12 +170,26 @@ async function verify(report) {
 
 /** @param {import("../parts/api.js").Query} filters */
 function offerExport(filters) {
-  const rows = select([["filtered", "Those that match the filters"], ["all", "All of them"]]);
-  const format = select([["ndjson", "NDJSON"], ["csv", "CSV"], ["mastio", "Mastio's format"]]);
+  const rows = select([
+    ["filtered", "Those that match the filters"],
+    ["all", "All of them"],
+  ]);
+  const format = select([
+    ["ndjson", "NDJSON"],
+    ["csv", "CSV"],
+    ["mastio", "Mastio's format"],
+  ]);
   const submit = () => {
-    const href = withQuery("/v1/admin/audit/export", { ...(rows.value === "all" ? {} : filters), format: format.value });
+    const href = withQuery("/v1/admin/audit/export", {
+      ...(rows.value === "all" ? {} : filters),
+      format: format.value,
+    });
     h("a", { href, download: "" }).click();
   };
   const hint = h("p.muted", "An NDJSON export of all rows can be verified on any machine.");
-  ask({ title: "Export the audit", label: "Download", submit }, h("div.grid", field("Rows", rows), field("Format", format)), hint);
+  ask(
+    { title: "Export the audit", label: "Download", submit },
+    h("div.grid", field("Rows", rows), field("Format", format)),
+    hint,
+  );
 }

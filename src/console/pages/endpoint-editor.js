@@ -6,7 +6,12 @@ import { mayChange } from "../parts/session.js";
 import { button, card, empty, pageHeader, toast } from "../parts/widgets.js";
 import { KINDS, entryEditor } from "./endpoint-entry.js";
 
-export const KEY_INPUT = { required: true, maxlength: 100, pattern: "[A-Za-z0-9_.\\-]+", title: "Letters, digits, - _ and ." };
+export const KEY_INPUT = {
+  required: true,
+  maxlength: 100,
+  pattern: "[A-Za-z0-9_.\\-]+",
+  title: "Letters, digits, - _ and .",
+};
 
 /** @param {View} view */
 export async function editorPage({ id }) {
@@ -19,7 +24,13 @@ export async function editorPage({ id }) {
 
   const key = input({ ...KEY_INPUT, value: id, readonly: Boolean(id), placeholder: "account_health" });
   const [name, description] = [input({ value: written.name }), input({ value: written.description })];
-  const listing = select([["all", "All of them"], ["callable", "Only those that the caller may use"]], written.listing);
+  const listing = select(
+    [
+      ["all", "All of them"],
+      ["callable", "Only those that the caller may use"],
+    ],
+    written.listing,
+  );
   const list = h("div.entries");
   /** @type {Set<ReturnType<typeof entryEditor>>} */
   const entries = new Set();
@@ -27,7 +38,9 @@ export async function editorPage({ id }) {
 
   /** @param {ToolEntry} entry */
   function add(entry) {
-    const model = sources.query.find((query) => entry.sourceType === "query" && query.key === entry.key)?.model;
+    const model = sources.query.find(
+      (query) => entry.sourceType === "query" && query.key === entry.key,
+    )?.model;
     const editor = entryEditor(entry, model, () => {
       entries.delete(editor);
       editor.element.remove();
@@ -41,7 +54,9 @@ export async function editorPage({ id }) {
 
   const choice = select([["", "Choose a source"]], "", { "aria-label": "Source of the tool" });
   for (const [kind, label] of Object.entries(KINDS)) {
-    const options = sources[/** @type {SourceType} */ (kind)].map(({ key }) => h("option", { value: `${kind}:${key}` }, key));
+    const options = sources[/** @type {SourceType} */ (kind)].map(({ key }) =>
+      h("option", { value: `${kind}:${key}` }, key),
+    );
     if (options.length) choice.append(h("optgroup", { label }, options));
   }
   const addChosen = () => {
@@ -72,9 +87,17 @@ export async function editorPage({ id }) {
   return [
     pageHeader({ title: id ? `Edit ${id}` : "New endpoint", parent: [id || "Endpoints", back] }),
     form(
-      { label: id ? "Save changes" : "Create endpoint", submit, beside: h("a.button", { href: back }, "Cancel") },
+      {
+        label: id ? "Save changes" : "Create endpoint",
+        submit,
+        beside: h("a.button", { href: back }, "Cancel"),
+      },
       card({ title: "Endpoint" }, basics),
-      card({ title: "Tools" }, list, h("div.toolbar.below", choice, button("Add tool", addChosen, { symbol: "plus" }))),
+      card(
+        { title: "Tools" },
+        list,
+        h("div.toolbar.below", choice, button("Add tool", addChosen, { symbol: "plus" })),
+      ),
     ),
   ];
 }

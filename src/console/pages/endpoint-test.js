@@ -28,14 +28,19 @@ export async function testTab(endpoint, signal) {
   }
   // A tool that is hidden from this person can still be tried, to see the refusal.
   const wanted = parameter("tool");
-  const hidden = wanted && !listed.some(({ name }) => name === wanted) ? await findTool(endpoint.key, wanted) : null;
+  const hidden =
+    wanted && !listed.some(({ name }) => name === wanted) ? await findTool(endpoint.key, wanted) : null;
   const tools = hidden ? [hidden.definition, ...listed] : listed;
   if (!tools.length) {
-    const advice = "An upstream tool is listed only for those who hold its binding and capability. To see a refusal, press Test on a tool's card.";
+    const advice =
+      "An upstream tool is listed only for those who hold its binding and capability. To see a refusal, press Test on a tool's card.";
     return h("div.card", empty("lock", "The endpoint lists no tool for you", advice));
   }
 
-  const choice = select(tools.map(({ name }) => name), wanted);
+  const choice = select(
+    tools.map(({ name }) => name),
+    wanted,
+  );
   const [about, outcome] = [h("div.fields"), h("div.card-body.stack")];
   /** @type {ReturnType<typeof argumentsForm>} */
   let values;
@@ -43,8 +48,20 @@ export async function testTab(endpoint, signal) {
     const tool = tools[choice.selectedIndex];
     values = argumentsForm(tool?.inputSchema);
     const isHidden = tool === hidden?.definition;
-    fill(about, isHidden && notice("warn", "The endpoint does not list this tool for you, so expect a refusal."), h("p.muted.description", String(tool?.description ?? "")), values.element);
-    fill(outcome, empty("play", "Nothing sent yet", "The result or the refusal appears here, with the policies that decided."));
+    fill(
+      about,
+      isHidden && notice("warn", "The endpoint does not list this tool for you, so expect a refusal."),
+      h("p.muted.description", String(tool?.description ?? "")),
+      values.element,
+    );
+    fill(
+      outcome,
+      empty(
+        "play",
+        "Nothing sent yet",
+        "The result or the refusal appears here, with the policies that decided.",
+      ),
+    );
   };
   choice.addEventListener("change", () => {
     remember({ tool: choice.value });
@@ -56,11 +73,18 @@ export async function testTab(endpoint, signal) {
     const call = { name: choice.value, arguments: values.read() };
     // Asked first, since the call itself may use up a budget or an approval.
     const question = { tool: call.name, arguments: call.arguments, endpoint: endpoint.key };
-    const why = mayRead("policies") && (await send("POST", "policies/explain", question).then(reasoning, failure));
+    const why =
+      mayRead("policies") && (await send("POST", "policies/explain", question).then(reasoning, failure));
     const began = performance.now();
     const { request, response } = await client.request("tools/call", call);
-    const messages = h("details", h("summary", "The messages"), h("div.stack", jsonBlock(request, "Request"), jsonBlock(response, "Response")));
-    fill(outcome, answer(response, milliseconds(performance.now() - began)), why, messages).scrollIntoView({ block: "nearest" });
+    const messages = h(
+      "details",
+      h("summary", "The messages"),
+      h("div.stack", jsonBlock(request, "Request"), jsonBlock(response, "Response")),
+    );
+    fill(outcome, answer(response, milliseconds(performance.now() - began)), why, messages).scrollIntoView({
+      block: "nearest",
+    });
   };
   const head = { title: "Request", about: `A real call, made as ${session.user?.id} and audited.` };
   return h(
@@ -80,11 +104,21 @@ function answer({ result, error }, took) {
   if (typeof facts?.reason === "string" && Number.isInteger(facts.status)) {
     const said = String(error?.message ?? result.content?.[0]?.text);
     const isWaiting = facts.reason === "approval_required";
-    const [tone, title] = isWaiting ? ["warn", "Waiting"] : facts.status >= 500 ? ["warn", "Failed"] : ["bad", "Refused"];
-    return verdict(/** @type {"warn" | "bad"} */ (tone), `${title}: ${words(facts.reason).toLowerCase()}`, said);
+    const [tone, title] = isWaiting
+      ? ["warn", "Waiting"]
+      : facts.status >= 500
+        ? ["warn", "Failed"]
+        : ["bad", "Refused"];
+    return verdict(
+      /** @type {"warn" | "bad"} */ (tone),
+      `${title}: ${words(facts.reason).toLowerCase()}`,
+      said,
+    );
   }
   if (error) return verdict("warn", `The server answered with error ${error.code}`, String(error.message));
-  const head = result?.isError ? verdict("warn", "Allowed, and the tool reported an error") : verdict("good", "Allowed", `Answered in ${took}`);
+  const head = result?.isError
+    ? verdict("warn", "Allowed, and the tool reported an error")
+    : verdict("good", "Allowed", `Answered in ${took}`);
   const blocks = Array.isArray(result?.content) && result.content.length ? result.content : [result];
   return [head, blocks.map(contentBlock)];
 }

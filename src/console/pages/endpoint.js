@@ -30,17 +30,48 @@ export async function endpointPage({ id, signal }) {
     ],
   });
   if (!endpoint.is_served) {
-    return [header, notice("bad", "It is not served, since it no longer fits the files. ", h("code", "gatewright check"), " says why.")];
+    return [
+      header,
+      notice(
+        "bad",
+        "It is not served, since it no longer fits the files. ",
+        h("code", "gatewright check"),
+        " says why.",
+      ),
+    ];
   }
   const url = location.origin + endpoint.path;
-  const client = pretty({ mcpServers: { [endpoint.source === "gateway" ? "gatewright" : id]: { type: "http", url, headers: { "Api-Key": "gw_…" } } } });
-  const copyClient = () => navigator.clipboard.writeText(client).then(() => toast("Copied. Put in the agent's own key."));
-  const origin = endpoint.file && h("span.muted", endpoint.module && `From the module ${endpoint.module}: `, h("code", endpoint.file));
+  const client = pretty({
+    mcpServers: {
+      [endpoint.source === "gateway" ? "gatewright" : id]: {
+        type: "http",
+        url,
+        headers: { "Api-Key": "gw_…" },
+      },
+    },
+  });
+  const copyClient = () =>
+    navigator.clipboard.writeText(client).then(() => toast("Copied. Put in the agent's own key."));
+  const origin =
+    endpoint.file &&
+    h("span.muted", endpoint.module && `From the module ${endpoint.module}: `, h("code", endpoint.file));
   const tab = parameter("tab") === "test" ? "test" : "tools";
-  const none = h("div.card", empty("endpoint", "It has no tools yet", isEditable && "Edit it to add a query, an automation or a server."));
+  const none = h(
+    "div.card",
+    empty(
+      "endpoint",
+      "It has no tools yet",
+      isEditable && "Edit it to add a query, an automation or a server.",
+    ),
+  );
   return [
     header,
-    h("div.address", copyable(url, "address"), button("Copy client settings", copyClient, { kind: "quiet" }), origin),
+    h(
+      "div.address",
+      copyable(url, "address"),
+      button("Copy client settings", copyClient, { kind: "quiet" }),
+      origin,
+    ),
     tabs(tab, [
       ["tools", `Tools (${number(endpoint.tools)})`, links.endpoint(id)],
       ["test", "Test", links.endpoint(id, { tab: "test" })],
@@ -57,7 +88,11 @@ function rename(id) {
     toast(`Renamed it to ${key.value}`);
     go(links.endpoint(key.value));
   };
-  const warning = ["Its address changes at once. A policy that names it in ", h("code", "context.endpoint"), " needs the new key too."];
+  const warning = [
+    "Its address changes at once. A policy that names it in ",
+    h("code", "context.endpoint"),
+    " needs the new key too.",
+  ];
   ask({ title: `Rename ${id}`, label: "Rename", submit }, field("New key", key), notice("warn", warning));
 }
 
@@ -68,6 +103,9 @@ function remove(id) {
     toast(`Deleted ${id}`);
     go("/console/endpoints");
   };
-  const warning = h("p", "Its clients are cut off at once. The queries, automations and servers that it offers stay.");
+  const warning = h(
+    "p",
+    "Its clients are cut off at once. The queries, automations and servers that it offers stay.",
+  );
   ask({ title: `Delete ${id}?`, label: "Delete endpoint", kind: "danger.solid", submit }, warning);
 }

@@ -15,14 +15,22 @@ export async function endpointsPage() {
     load: inMemory(endpoints, (endpoint) => `${endpoint.key} ${titleOf(endpoint)}`),
     show: (shown) =>
       table(shown, [
-        ["Endpoint", (one) => [h("a.row-link", { href: links.endpoint(one.key) }, titleOf(one)), h("small.clamp", aboutOf(one))]],
+        [
+          "Endpoint",
+          (one) => [
+            h("a.row-link", { href: links.endpoint(one.key) }, titleOf(one)),
+            h("small.clamp", aboutOf(one)),
+          ],
+        ],
         ["Path", ({ path }) => h("code", path)],
         ["Tools", ({ tools, is_served }) => (is_served ? number(tools) : badge("Not served", "bad"))],
         ["Source", ({ source }) => sourceBadge(source)],
       ]),
     none: null,
   });
-  const actions = mayChange("endpoints") && h("a.button.primary", { href: "/console/endpoint-editor" }, icon("plus"), "New endpoint");
+  const actions =
+    mayChange("endpoints") &&
+    h("a.button.primary", { href: "/console/endpoint-editor" }, icon("plus"), "New endpoint");
   const about = "Each is an MCP server of its own, with the tools for one job.";
   return [pageHeader({ title: "Endpoints", about, actions }), h("div.card", list)];
 }

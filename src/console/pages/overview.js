@@ -6,50 +6,69 @@ import { approximate } from "../parts/json.js";
 import { every, links, parameter } from "../parts/navigation.js";
 import { mayApprove, mayRead } from "../parts/session.js";
 import { health, heldTools } from "../parts/upstreams.js";
-import { badge, card, empty, later, pageHeader, table } from "../parts/widgets.js";
+import { badge, button, card, empty, later, notice, pageHeader, table } from "../parts/widgets.js";
 import { loadApprovals } from "./approvals.js";
 
-/** @type {[string, number, number][]} Each with its minutes, and those of one bar. */
-const RANGES = [["15m", 15, 1], ["1h", 60, 1], ["6h", 360, 5], ["24h", 1440, 20]];
+/** Each with its minutes, and those of one bar. */
+const RANGES = /** @type {const} */ ([
+  ["15m", "15 minutes", 15, 1],
+  ["1h", "hour", 60, 1],
+  ["6h", "6 hours", 360, 5],
+  ["24h", "24 hours", 1440, 20],
+]);
 const NAMED_REASONS = 4;
 const SHOWN_ROWS = 6;
 
 /** @param {View} view */
 export async function overviewPage({ signal }) {
-  const [range, minutes, width] = RANGES.find(([name]) => name === parameter("range")) ?? ["1h", 60, 1];
+  const [range, period, minutes, width] = RANGES.find(([name]) => name === parameter("range")) ?? RANGES[1];
   const [about, activity] = [h("span"), h("div.stack")];
   const draw = async () => {
-    if (activity.querySelector(".plot:hover, :focus")) return;
+    if (activity.querySelector(".plot:hover, :focus-visible")) return;
     /** @type {Activity} */
     const { started, minutes: all } = await get("activity", { minutes });
     fill(about, "The calls that this gateway process has seen. It started ", relativeTime(started), ".");
-    fill(activity, totals(all, range), charts(all, minutes, width));
+    fill(activity, totals(all, range, period), charts(all, minutes, width));
   };
   const upstreams = mayRead("upstreams") ? get("upstreams") : null;
   const below = h(
     "div.columns",
-    upstreams && card({ title: "Upstream health", actions: seeAll("/console/servers") }, later(upstreams.then(servers))),
+    upstreams &&
+      card({ title: "Upstream health", actions: seeAll("/console/servers") }, later(upstreams.then(servers))),
     (mayRead("approvals") || mayApprove()) &&
       card({ title: "Waiting for approval", actions: seeAll("/console/approvals") }, later(waiting())),
   );
-  const held = upstreams?.then(async (/** @type {Upstream[]} */ all) => all.some((one) => one.held_tools.length) && heldTools());
-  const heldBack = held && later(held);
-  await draw();
+  /** @type {[Upstream[] | null | undefined, void]} */
+  const [known] = await Promise.all([upstreams?.catch(() => null), draw()]);
+  const held = known?.flatMap((one) => one.held_tools).length ?? 0;
+  const heldBack = held > 0 && later(heldTools());
+  const showHeld = () => heldBack && heldBack.scrollIntoView();
+  const warning =
+    heldBack &&
+    notice(
+      "warn",
+      `${count(held, "tool")} held back by a new or changed definition. `,
+      button("See the difference", showHeld, { kind: "link" }),
+    );
   every(signal, 30, draw);
-  const ranges = RANGES.map(([name]) => h("a", { href: `/console/?range=${name}`, "aria-current": name === range && "true" }, name));
+  const ranges = RANGES.map(([name]) =>
+    h("a", { href: `/console/?range=${name}`, "aria-current": name === range && "true" }, name),
+  );
   const actions = h("nav.segments", { "aria-label": "Time range" }, ranges);
-  return [pageHeader({ title: "Overview", about, actions }), activity, below, heldBack];
+  return [pageHeader({ title: "Overview", about, actions }), warning, activity, below, heldBack];
 }
 
 /**
  * @param {Minute[]} minutes
  * @param {string} since
+ * @param {string} period The same in words.
  */
-function totals(minutes, since) {
+function totals(minutes, since, period) {
   /** @param {"calls" | "denied" | "errors"} name */
   const sum = (name) => minutes.reduce((total, minute) => total + minute[name], 0);
   /** @param {number} part */
-  const share = (part) => (part ? `${Number(((part / sum("calls")) * 100).toPrecision(2))}% of calls` : "None");
+  const share = (part) =>
+    part ? `${Number(((part / sum("calls")) * 100).toPrecision(2))}% of calls` : "None";
   /** @type {(label: string, value: string, note: string, result?: string) => HTMLElement} */
   const tile = (label, value, note, result) => {
     const parts = [h("span.muted", label), h("strong", value), h("small", note)];
@@ -59,10 +78,14 @@ function totals(minutes, since) {
   const latency = minutes.findLast((minute) => minute.latency_ms)?.latency_ms;
   return h(
     "div.tiles",
-    tile("Calls", number(sum("calls")), `In the last ${since}`, ""),
+    tile("Calls", number(sum("calls")), `In the last ${period}`, ""),
     tile("Denied", number(sum("denied")), share(sum("denied")), "denied"),
     tile("Failed", number(sum("errors")), share(sum("errors")), "error"),
-    tile("Median latency", latency ? milliseconds(approximate(latency.p50)) : "–", "In the last minute with calls"),
+    tile(
+      "Median latency",
+      latency ? milliseconds(approximate(latency.p50)) : "–",
+      "In the last minute with calls",
+    ),
   );
 }
 
@@ -74,13 +97,18 @@ function totals(minutes, since) {
 function charts(minutes, length, width) {
   const first = Date.parse(minutes.at(-1)?.start ?? "") - (length - 1) * 60_000;
   const times = Array.from({ length: length / width }, (_, at) => first + at * width * 60_000);
-  const groups = Map.groupBy(minutes, ({ start }) => Math.floor((Date.parse(start) - first) / 60_000 / width));
+  const groups = Map.groupBy(minutes, ({ start }) =>
+    Math.floor((Date.parse(start) - first) / 60_000 / width),
+  );
   /** @param {(minute: Minute) => number} value */
-  const sums = (value) => times.map((_, at) => (groups.get(at) ?? []).reduce((total, minute) => total + value(minute), 0));
+  const sums = (value) =>
+    times.map((_, at) => (groups.get(at) ?? []).reduce((total, minute) => total + value(minute), 0));
   /** @param {"p50" | "p90" | "p99"} name */
   const worst = (name) =>
     times.map((_, at) => {
-      const known = (groups.get(at) ?? []).flatMap(({ latency_ms }) => (latency_ms ? [approximate(latency_ms[name])] : []));
+      const known = (groups.get(at) ?? []).flatMap(({ latency_ms }) =>
+        latency_ms ? [approximate(latency_ms[name])] : [],
+      );
       return known.length ? Math.max(...known) : null;
     });
   const calls = [
@@ -98,8 +126,20 @@ function charts(minutes, length, width) {
   const panel = (about, drawn) => card({ title: drawn.title, about }, chart({ ...drawn, times }));
   return h(
     "div.charts",
-    panel(per, { title: "Calls", kind: "bars", series: calls, format: number, none: "No calls yet. An endpoint's Test tab makes one." }),
-    panel(per, { title: "Denials by reason", kind: "bars", series: denials(minutes, sums), format: number, none: "Nothing was denied." }),
+    panel(per, {
+      title: "Calls",
+      kind: "bars",
+      series: calls,
+      format: number,
+      none: "No calls yet. An endpoint's Test tab makes one.",
+    }),
+    panel(per, {
+      title: "Denials by reason",
+      kind: "bars",
+      series: denials(minutes, sums),
+      format: number,
+      none: "Nothing was denied.",
+    }),
     panel(width === 1 ? "Of allowed calls, upstream included" : `The slowest minute of each ${width}`, {
       title: "Latency",
       kind: "lines",
@@ -128,7 +168,9 @@ function denials(minutes, sums) {
     values: sums((minute) => counted.reduce((total, reason) => total + (minute.denials[reason] ?? 0), 0)),
   });
   const named = reasons.slice(0, NAMED_REASONS).map((reason, at) => series(words(reason), [reason], at));
-  return reasons.length > NAMED_REASONS ? [...named, series("Other", reasons.slice(NAMED_REASONS), NAMED_REASONS)] : named;
+  return reasons.length > NAMED_REASONS
+    ? [...named, series("Other", reasons.slice(NAMED_REASONS), NAMED_REASONS)]
+    : named;
 }
 
 /** @param {Upstream[]} all */
@@ -141,7 +183,14 @@ function servers(all) {
     table(shown, [
       ["Server", ({ name }) => h("a.row-link", { href: links.server(name) }, name)],
       ["Health", health],
-      ["Tools", ({ tools, held_tools }) => [number(tools), " ", held_tools.length > 0 && badge(`${held_tools.length} held`, "warn")]],
+      [
+        "Tools",
+        ({ tools, held_tools }) => [
+          number(tools),
+          " ",
+          held_tools.length > 0 && badge(`${held_tools.length} held`, "warn"),
+        ],
+      ],
     ]),
     more(all.length, "more server"),
   ];
@@ -149,7 +198,12 @@ function servers(all) {
 
 async function waiting() {
   const all = (await loadApprovals()).filter((request) => request.status === "waiting");
-  if (!all.length) return empty("approval", "No call is waiting", ["A policy with ", h("code", "@approval"), " sends calls here."]);
+  if (!all.length)
+    return empty("approval", "No call is waiting", [
+      "A policy with ",
+      h("code", "@approval"),
+      " sends calls here.",
+    ]);
   return [
     table(all.slice(0, SHOWN_ROWS), [
       ["Tool", ({ tool }) => h("a.row-link", { href: "/console/approvals" }, tool)],
@@ -161,7 +215,8 @@ async function waiting() {
 }
 
 /** @type {(total: number, noun: string) => HTMLElement | false} */
-const more = (total, noun) => total > SHOWN_ROWS && h("p.more.muted", `And ${count(total - SHOWN_ROWS, noun)}`);
+const more = (total, noun) =>
+  total > SHOWN_ROWS && h("p.more.muted", `And ${count(total - SHOWN_ROWS, noun)}`);
 
 /** @param {string} href */
 const seeAll = (href) => h("a", { href }, "See all");

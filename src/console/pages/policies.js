@@ -10,7 +10,11 @@ import { whatIfTab } from "./what-if.js";
 
 export async function policiesPage() {
   const tab = ["what-if", "access"].find((name) => name === parameter("tab")) ?? "source";
-  const about = ["A call goes through when a permit holds and no forbid does. They are edited in ", h("code", "policies/"), "."];
+  const about = [
+    "A call goes through when a permit holds and no forbid does. They are edited in ",
+    h("code", "policies/"),
+    ".",
+  ];
   return [
     pageHeader({ title: "Policies", about }),
     tabs(tab, [
@@ -31,16 +35,26 @@ async function sourceTab() {
       /** @type {Page<Policy> & {counted_since: string, most_decisions: number}} */
       const page = await get("policies", { ...query, id: only });
       most = page.most_decisions;
-      since.replaceChildren("Decisions are counted since the gateway started, ", relativeTime(page.counted_since), ".");
+      since.replaceChildren(
+        "Decisions are counted since the gateway started, ",
+        relativeTime(page.counted_since),
+        ".",
+      );
       return page;
     },
     show: (/** @type {Policy[]} */ all) => all.map((policy) => policyRow(policy, most)),
     controls: since,
     none: only
       ? empty("search", `There is no policy ${only} now`)
-      : empty("policy", "No policies, so no access", [h("code", "gatewright init"), " writes the standard ones."]),
+      : empty("policy", "No policies, so no access", [
+          h("code", "gatewright init"),
+          " writes the standard ones.",
+        ]),
   });
-  return [only && notice("accent", "Showing one policy. ", h("a", { href: "/console/policies" }, "Show all")), h("div.card", list)];
+  return [
+    only && notice("accent", "Showing one policy. ", h("a", { href: "/console/policies" }, "Show all")),
+    h("div.card", list),
+  ];
 }
 
 /**
@@ -56,7 +70,12 @@ function policyRow({ id, effect, file, line, source, decisions, is_shadow, asks_
     h(
       "div",
       h("h2", id),
-      h("span.chips", badge(effect, tone), is_shadow && badge("Shadow"), asks_approval && badge("Approval", "warn")),
+      h(
+        "span.chips",
+        badge(effect, tone),
+        is_shadow && badge("Shadow"),
+        asks_approval && badge("Approval", "warn"),
+      ),
       h("small", `${file}:${line}`),
       h(`div.share.${tone}`, bar),
       decisions ? count(decisions, "decision") : h("span.muted", "No decisions"),

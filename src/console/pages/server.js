@@ -7,7 +7,19 @@ import { paged } from "../parts/paged.js";
 import { mayChange, mayRead } from "../parts/session.js";
 import { toolCards } from "../parts/tool-cards.js";
 import { health, heldTools } from "../parts/upstreams.js";
-import { button, card, chips, empty, facts, notice, pageHeader, sourceBadge, table, tabs, toast } from "../parts/widgets.js";
+import {
+  button,
+  card,
+  chips,
+  empty,
+  facts,
+  notice,
+  pageHeader,
+  sourceBadge,
+  table,
+  tabs,
+  toast,
+} from "../parts/widgets.js";
 import { bind } from "./agent-grants.js";
 import { findPrincipals } from "./agents.js";
 import { loadServers } from "./servers.js";
@@ -18,23 +30,43 @@ export async function serverPage({ id }) {
   if (!server) throw new Fault(404, `There is no server ${id}`);
   const { upstream, source } = server;
   const tab = parameter("tab") === "bindings" ? "bindings" : "tools";
-  const none = h("div.card", empty("endpoint", "No tools are known", "They appear once the server has answered."));
+  const none = h(
+    "div.card",
+    empty("endpoint", "No tools are known", "They appear once the server has answered."),
+  );
   const [content, held] = await Promise.all([
-    tab === "bindings" ? bindings(id) : mayRead("catalog") && toolCards({ endpoint: "/v1/mcp", server: id }, none),
+    tab === "bindings"
+      ? bindings(id)
+      : mayRead("catalog") && toolCards({ endpoint: "/v1/mcp", server: id }, none),
     Boolean(upstream?.held_tools.length) && heldTools(id),
   ]);
   const actions = [
-    mayChange("bindings") && button("Grant binding", () => grant(server), { kind: "primary", symbol: "plus" }),
-    source === "api" && mayChange("mcp-resources") && button("Remove", () => remove(server), { kind: "danger" }),
+    mayChange("bindings") &&
+      button("Grant binding", () => grant(server), { kind: "primary", symbol: "plus" }),
+    source === "api" &&
+      mayChange("mcp-resources") &&
+      button("Remove", () => remove(server), { kind: "danger" }),
   ];
   const details = facts([
     ["Health", health(upstream)],
-    ["Address", server.endpoint_url ? h("code", server.endpoint_url) : ["In ", h("code", "mcps/servers.json")]],
-    ["Credential", server.auth_type && { none: "None", bearer: "Bearer token", api_key: "API key" }[server.auth_type]],
+    [
+      "Address",
+      server.endpoint_url ? h("code", server.endpoint_url) : ["In ", h("code", "mcps/servers.json")],
+    ],
+    [
+      "Credential",
+      server.auth_type && { none: "None", bearer: "Bearer token", api_key: "API key" }[server.auth_type],
+    ],
     ["Capability", chips(server.required_capability ? [server.required_capability] : [])],
   ]);
   return [
-    pageHeader({ title: id, about: server.description, parent: ["Servers", "/console/servers"], badges: sourceBadge(source), actions }),
+    pageHeader({
+      title: id,
+      about: server.description,
+      parent: ["Servers", "/console/servers"],
+      badges: sourceBadge(source),
+      actions,
+    }),
     upstream?.error && notice("bad", upstream.error),
     h("div.card.summary", details),
     held,
@@ -57,7 +89,11 @@ async function bindings(server) {
         ["Type", ({ principal_type }) => words(principal_type)],
         ["Capabilities", ({ effective }) => chips(effective.capabilities, 4)],
       ]),
-    none: empty("agent", "Nobody is bound to it", "Under the standard policies, every call to it is refused until someone is."),
+    none: empty(
+      "agent",
+      "Nobody is bound to it",
+      "Under the standard policies, every call to it is refused until someone is.",
+    ),
   });
   return card({ title: "Bound to this server", about: "A binding is revoked on its holder's page." }, list);
 }
@@ -69,7 +105,11 @@ function grant(server) {
     await bind(await get(path`principals/${who.value.trim()}`), server);
     refresh();
   };
-  ask({ title: `Grant a binding to ${server.name}`, label: "Grant", submit }, field("Agent or user", who), suggestions(who, findPrincipals));
+  ask(
+    { title: `Grant a binding to ${server.name}`, label: "Grant", submit },
+    field("Agent or user", who),
+    suggestions(who, findPrincipals),
+  );
 }
 
 /** @param {Resource} server */
@@ -79,5 +119,8 @@ function remove({ name, resource_id }) {
     toast(`Removed ${name}`);
     go("/console/servers");
   };
-  ask({ title: `Remove ${name}?`, label: "Remove server", kind: "danger.solid", submit }, h("p", "Its tools and its bindings go with it, at once."));
+  ask(
+    { title: `Remove ${name}?`, label: "Remove server", kind: "danger.solid", submit },
+    h("p", "Its tools and its bindings go with it, at once."),
+  );
 }

@@ -6,7 +6,17 @@ import { go, links } from "../parts/navigation.js";
 import { inMemory, paged } from "../parts/paged.js";
 import { mayChange, mayRead } from "../parts/session.js";
 import { health } from "../parts/upstreams.js";
-import { badge, button, chips, empty, notice, pageHeader, sourceBadge, table, toast } from "../parts/widgets.js";
+import {
+  badge,
+  button,
+  chips,
+  empty,
+  notice,
+  pageHeader,
+  sourceBadge,
+  table,
+  toast,
+} from "../parts/widgets.js";
 
 const ALLOWANCE = `[admin]
 allowed_upstreams = ["https://kyc.internal"]
@@ -14,19 +24,38 @@ allowed_upstreams = ["https://kyc.internal"]
 allowed_secrets = { "env://KYC_TOKEN" = ["https://kyc.internal"] }`;
 
 export async function serversPage() {
-  const adding = () => mayChange("mcp-resources") && button("Add MCP server", add, { kind: "primary", symbol: "plus" });
+  const adding = () =>
+    mayChange("mcp-resources") && button("Add MCP server", add, { kind: "primary", symbol: "plus" });
   const list = await paged({
     noun: "servers",
     load: inMemory(await loadServers(), ({ name, description }) => `${name} ${description ?? ""}`),
     show: (shown) =>
       table(shown, [
-        ["Server", (one) => [h("a.row-link", { href: links.server(one.name) }, one.name), h("small.clamp", one.description || one.endpoint_url)]],
+        [
+          "Server",
+          (one) => [
+            h("a.row-link", { href: links.server(one.name) }, one.name),
+            h("small.clamp", one.description || one.endpoint_url),
+          ],
+        ],
         ["Health", ({ upstream }) => health(upstream)],
-        ["Tools", ({ upstream: one }) => one && [number(one.tools), " ", one.held_tools.length > 0 && badge(`${one.held_tools.length} held`, "warn")]],
+        [
+          "Tools",
+          ({ upstream: one }) =>
+            one && [
+              number(one.tools),
+              " ",
+              one.held_tools.length > 0 && badge(`${one.held_tools.length} held`, "warn"),
+            ],
+        ],
         ["Capability", ({ required_capability: needed }) => chips(needed ? [needed] : [])],
         ["Source", ({ source }) => sourceBadge(source)],
       ]),
-    none: empty("server", "No MCP servers yet", ["Servers are added here, or listed in ", h("code", "mcps/servers.json"), "."]),
+    none: empty("server", "No MCP servers yet", [
+      "Servers are added here, or listed in ",
+      h("code", "mcps/servers.json"),
+      ".",
+    ]),
   });
   const about = "The upstream MCP servers, or resources. A caller needs a binding to use one.";
   return [pageHeader({ title: "Servers", about, actions: adding() }), h("div.card", list)];
@@ -34,7 +63,10 @@ export async function serversPage() {
 
 export async function loadServers() {
   /** @type {[Resource[], Upstream[]]} */
-  const [resources, upstreams] = await Promise.all([get("mcp-resources"), mayRead("upstreams") ? get("upstreams") : []]);
+  const [resources, upstreams] = await Promise.all([
+    get("mcp-resources"),
+    mayRead("upstreams") ? get("upstreams") : [],
+  ]);
   const byName = new Map(upstreams.map((upstream) => [upstream.name, upstream]));
   return resources.map((resource) => ({ ...resource, upstream: byName.get(resource.name) }));
 }
@@ -43,18 +75,49 @@ async function add() {
   /** @type {{origin: string}[]} */
   const allowed = await get("mcp-resources/allowed");
   const howTo = [
-    h("p", "List the server's origin in ", h("code", "gatewright.toml"), ", then run ", h("code", "gatewright reload"), ":"),
+    h(
+      "p",
+      "List the server's origin in ",
+      h("code", "gatewright.toml"),
+      ", then run ",
+      h("code", "gatewright reload"),
+      ":",
+    ),
     h("pre.code", ALLOWANCE),
-    h("p.muted", "The list keeps anyone at the console from pointing the gateway, or one of its secrets, at any other address. A server that is a program goes in ", h("code", "mcps/servers.json"), "."),
+    h(
+      "p.muted",
+      "The list keeps anyone at the console from pointing the gateway, or one of its secrets, at any other address. A server that is a program goes in ",
+      h("code", "mcps/servers.json"),
+      ".",
+    ),
   ];
   if (!allowed.length) {
-    return void dialog("Add MCP server", () => h("div.form", notice("accent", "No address is allowed yet."), howTo));
+    return void dialog("Add MCP server", () =>
+      h("div.form", notice("accent", "No address is allowed yet."), howTo),
+    );
   }
-  const name = input({ required: true, maxlength: 64, pattern: "[A-Za-z0-9_.\\-]+", title: "Letters, digits, - _ and ." });
+  const name = input({
+    required: true,
+    maxlength: 64,
+    pattern: "[A-Za-z0-9_.\\-]+",
+    title: "Letters, digits, - _ and .",
+  });
   const url = input({ type: "url", required: true });
-  const [description, capability, secret] = [input(), input(), input({ required: true, placeholder: "env://KYC_TOKEN" })];
-  const kind = select([["none", "None"], ["bearer", "Authorization: Bearer"], ["api_key", "X-API-Key"]]);
-  const secretField = field("Secret reference", secret, ["Where the secret is, and never the secret itself. It must be in ", h("code", "allowed_secrets"), "."]);
+  const [description, capability, secret] = [
+    input(),
+    input(),
+    input({ required: true, placeholder: "env://KYC_TOKEN" }),
+  ];
+  const kind = select([
+    ["none", "None"],
+    ["bearer", "Authorization: Bearer"],
+    ["api_key", "X-API-Key"],
+  ]);
+  const secretField = field("Secret reference", secret, [
+    "Where the secret is, and never the secret itself. It must be in ",
+    h("code", "allowed_secrets"),
+    ".",
+  ]);
   const follow = () => (secret.disabled = secretField.hidden = kind.value === "none");
   kind.addEventListener("change", follow);
   follow();

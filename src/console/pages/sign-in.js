@@ -10,7 +10,12 @@ import { brand } from "../shell.js";
  */
 export function signInPage(then, problem) {
   document.title = "Sign in · Gatewright";
-  const key = input({ type: "password", required: true, autocomplete: "current-password", placeholder: "gw_…" });
+  const key = input({
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    placeholder: "gw_…",
+  });
   const issuers = session.issuers.map(({ name, label }) =>
     h("a.button.primary", { href: signInUrl(name) }, `Continue with ${label}`),
   );

@@ -18,7 +18,6 @@ const CREDENTIALS = [
   ["token", "Token"],
   ["certificate", "Certificate"],
   ["dpop", "Mastio's login"],
-  ["cookie", "Console cookie"],
 ];
 
 export function whatIfTab() {
@@ -26,27 +25,56 @@ export function whatIfTab() {
   const tool = input({ required: true, value: parameter("tool") });
   const [values, takes] = [textArea("", { rows: 5, class: "mono", placeholder: "{ }" }), h("span")];
   const endpoint = input({ value: parameter("endpoint"), placeholder: "The first with the tool" });
-  const [auth, source, time] = [select(CREDENTIALS), input({ placeholder: "127.0.0.1" }), input({ type: "datetime-local" })];
-  const outcome = h("div.card-body", empty("policy", "Describe a call", "You see the decision, each policy behind it, and the values that it read."));
+  const [auth, source, time] = [
+    select(CREDENTIALS),
+    input({ placeholder: "127.0.0.1" }),
+    input({ type: "datetime-local" }),
+  ];
+  const outcome = h(
+    "div.card-body",
+    empty(
+      "policy",
+      "Describe a call",
+      "You see the decision, each policy behind it, and the values that it read.",
+    ),
+  );
 
   const describeArguments = async () => {
-    const found = tool.value ? await findTool(endpoint.value || undefined, tool.value).catch(() => null) : null;
-    const all = argumentsOf(found?.definition.inputSchema).map(({ name, type, isRequired }) => `${name} (${type}${isRequired ? ", required" : ""})`);
+    const found = tool.value
+      ? await findTool(endpoint.value || undefined, tool.value).catch(() => null)
+      : null;
+    const all = argumentsOf(found?.definition.inputSchema).map(
+      ({ name, type, isRequired }) => `${name} (${type}${isRequired ? ", required" : ""})`,
+    );
     fill(takes, all.length ? `It takes ${all.join(", ")}.` : "");
   };
   tool.addEventListener("change", describeArguments);
   describeArguments();
 
   const submit = async () => {
-    const named = { principal: principal.value.trim(), tool: tool.value.trim(), endpoint: endpoint.value.trim() || undefined };
+    const named = {
+      principal: principal.value.trim(),
+      tool: tool.value.trim(),
+      endpoint: endpoint.value.trim() || undefined,
+    };
     const when = time.value ? new Date(time.value).toISOString() : undefined;
     const further = { auth: auth.value || undefined, source: source.value.trim() || undefined, time: when };
     remember(named);
     fill(outcome);
-    const explanation = await send("POST", "policies/explain", { ...named, ...further, arguments: readObject(values.value, "The arguments") });
+    const explanation = await send("POST", "policies/explain", {
+      ...named,
+      ...further,
+      arguments: readObject(values.value, "The arguments"),
+    });
     fill(outcome, explained(explanation)).scrollIntoView({ block: "nearest" });
   };
-  const further = h("div.grid", field("Endpoint", endpoint), field("Credential", auth), field("Source address", source), field("Time", time));
+  const further = h(
+    "div.grid",
+    field("Endpoint", endpoint),
+    field("Credential", auth),
+    field("Source address", source),
+    field("Time", time),
+  );
   const question = form(
     { label: "Explain", submit },
     field("Agent or user", principal),
@@ -54,10 +82,17 @@ export function whatIfTab() {
     field("Arguments as JSON", values, takes),
     h("details", h("summary", "More about the call"), further),
     mayRead("principals") && suggestions(principal, findPrincipals),
-    mayRead("catalog") && suggestions(tool, async (search) => (await searchTools(endpoint.value || undefined, search)).map(({ id }) => id)),
+    mayRead("catalog") &&
+      suggestions(tool, async (search) =>
+        (await searchTools(endpoint.value || undefined, search)).map(({ id }) => id),
+      ),
   );
   const head = { title: "A made-up call", about: "It is judged with today's budgets, and is not sent." };
-  return h("div.columns.split", card(head, h("div.card-body", question)), card({ title: "Decision" }, outcome));
+  return h(
+    "div.columns.split",
+    card(head, h("div.card-body", question)),
+    card({ title: "Decision" }, outcome),
+  );
 }
 
 /**

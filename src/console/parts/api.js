@@ -28,7 +28,9 @@ export const path = (texts, ...values) => String.raw(texts, ...values.map(encode
  */
 export function withQuery(base, query) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
-  return given.length ? `${base}?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : base;
+  return given.length
+    ? `${base}?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}`
+    : base;
 }
 
 /**
@@ -62,7 +64,8 @@ export async function request(method, url, body) {
   const response = await reach(url, { method, headers, body: JSON.stringify(body) });
   const text = await response.text();
   const reply = response.headers.get("Content-Type")?.includes("json") && text ? parse(text) : null;
-  if (!response.ok) throw new Fault(response.status, reply?.detail ?? `The gateway answered ${response.status}`);
+  if (!response.ok)
+    throw new Fault(response.status, reply?.detail ?? `The gateway answered ${response.status}`);
   return reply;
 }
 

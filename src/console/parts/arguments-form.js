@@ -22,11 +22,21 @@ export function argumentsForm(schema) {
 
   /** @param {Record<string, unknown>} values */
   function showFields(values) {
-    const controls = all.map((argument) => controlFor(argument, Object.hasOwn(values, argument.name) ? values[argument.name] : undefined));
-    const stray = Object.keys(values).find((name) => !controls.some((one) => one.name === name && one.holds(values[name])));
+    const controls = all.map((argument) =>
+      controlFor(argument, Object.hasOwn(values, argument.name) ? values[argument.name] : undefined),
+    );
+    const stray = Object.keys(values).find(
+      (name) => !controls.some((one) => one.name === name && one.holds(values[name])),
+    );
     if (stray !== undefined) throw new Error(`The form cannot show this value of ${stray}`);
-    read = () => Object.fromEntries(controls.map((one) => [one.name, one.read()]).filter(([, value]) => value !== undefined));
-    fill(body, controls.length ? controls.map((one) => one.element) : h("p.muted", "This tool declares no arguments."));
+    read = () =>
+      Object.fromEntries(
+        controls.map((one) => [one.name, one.read()]).filter(([, value]) => value !== undefined),
+      );
+    fill(
+      body,
+      controls.length ? controls.map((one) => one.element) : h("p.muted", "This tool declares no arguments."),
+    );
     fill(toggle, "Edit as JSON");
     isJson = false;
   }
@@ -77,7 +87,10 @@ function controlFor({ name, type, isRequired, description, choices, initial }, v
   const text = isText && typeof value === "string" ? value : (JSON.stringify(value) ?? "");
   const placeholder = JSON.stringify(initial) ?? { array: "[ ]", object: "{ }" }[type];
   /** @type {(option: unknown) => [string, string]} */
-  const choice = (option) => [JSON.stringify(option), typeof option === "string" ? option : JSON.stringify(option)];
+  const choice = (option) => [
+    JSON.stringify(option),
+    typeof option === "string" ? option : JSON.stringify(option),
+  ];
   const control = options
     ? select([["", "Not given"], ...options.map(choice)], text)
     : ["string", "number", "integer"].includes(type)
@@ -87,7 +100,7 @@ function controlFor({ name, type, isRequired, description, choices, initial }, v
     if (isText) return control.value || undefined;
     return control.value.trim() ? readJson(control.value, name) : undefined;
   };
-  const label = [h("code", name), h("span.muted", ` ${type}${isRequired ? ", required" : ""}`)];
+  const label = [h("code", name), h("span.type", ` ${type}${isRequired ? ", required" : ""}`)];
   return {
     name,
     element: field(label, control, description),

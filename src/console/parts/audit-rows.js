@@ -36,7 +36,15 @@ export const EVENTS = {
 /** @param {AuditRow[]} rows */
 export function auditTable(rows) {
   return table(rows, [
-    ["Time", (row) => h("button.row-link", { type: "button", "data-row": idOf(row), onclick: () => openRow(row) }, exactTime(row.timestamp))],
+    [
+      "Time",
+      (row) =>
+        h(
+          "button.row-link",
+          { type: "button", "data-row": idOf(row), onclick: () => openRow(row) },
+          exactTime(row.timestamp),
+        ),
+    ],
     ["Event", nameOf],
     ["Who", ({ agent_id, on_behalf_of }) => [agent_id, on_behalf_of && h("small", `for ${on_behalf_of}`)]],
     ["What", subjectOf],
@@ -54,13 +62,32 @@ function openRow(row) {
   const isListed = ["agent", "workload", "user"].includes(principal_type);
   const summary = facts([
     ["Time", exactTime(row.timestamp)],
-    ["Who", [isListed ? h("a", { href: links.principal(agent_id) }, agent_id) : agent_id, h("span.muted", ` ${principal_type}`)]],
+    [
+      "Who",
+      [
+        isListed ? h("a", { href: links.principal(agent_id) }, agent_id) : agent_id,
+        h("span.muted", ` ${principal_type}`),
+      ],
+    ],
     ["On behalf of", row.on_behalf_of],
     ["What", subjectOf(row)],
     ["Endpoint", details.endpoint],
     ["Upstream", details.resource_id],
-    ["Policies", details.policies && h("span.chips", details.policies.map((id) => h("a", { href: links.policy(id) }, id)))],
-    ["Approval", details.approval && [h("code", details.approval), details.approver && `, decided by ${details.approver}`]],
+    [
+      "Policies",
+      details.policies &&
+        h(
+          "span.chips",
+          details.policies.map((id) => h("a", { href: links.policy(id) }, id)),
+        ),
+    ],
+    [
+      "Approval",
+      details.approval && [
+        h("code", details.approval),
+        details.approver && `, decided by ${details.approver}`,
+      ],
+    ],
     ["Address", details.source],
     ["Change", !change && details.change],
     ["Error", details.error],
@@ -68,12 +95,17 @@ function openRow(row) {
   ]);
   const [title, tone] = RESULTS[row.result];
   const outcome = verdict(tone, details.reason ? `${title}: ${words(details.reason).toLowerCase()}` : title);
-  const why = get(path`audit/rows/${idOf(row)}`).then((/** @type {{explanation: Explanation | null}} */ { explanation }) =>
-    explanation && reasoning(explanation),
+  const why = get(path`audit/rows/${idOf(row)}`).then(
+    (/** @type {{explanation: Explanation | null}} */ { explanation }) =>
+      explanation && reasoning(explanation),
   );
   const whole = h("details", h("summary", "The whole row"), jsonBlock(row, "The whole row"));
   const changed = change && [h("h3", "What changed"), jsonBlock(change, "What changed")];
-  dialog(`${nameOf(row)}, row ${number(row.seq)}`, () => h("div.stack", outcome, summary, later(why), changed, whole), "drawer");
+  dialog(
+    `${nameOf(row)}, row ${number(row.seq)}`,
+    () => h("div.stack", outcome, summary, later(why), changed, whole),
+    "drawer",
+  );
 }
 
 /** @param {AuditRow} row */

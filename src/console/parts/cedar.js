@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 const TOKEN = new RegExp(
   [
     /(?<comment>\/\/.*)/,
-    /(?<string>"(?:[^"\\]+|\\[^])*")/,
+    /(?<string>"[^"\\]*(?:\\[^][^"\\]*)*")/,
     /(?<annotation>@\w+)/,
     /\b(?<keyword>permit|forbid|when|unless|if|then|else|in|is|has|like)\b/,
     /\b(?<name>principal|action|resource|context)\b/,
@@ -19,7 +19,7 @@ const TOKEN = new RegExp(
 
 /** @param {string} text */
 export function cedarBlock(text) {
-  const tokens = Array.from(text.replaceAll("\r\n", "\n").matchAll(TOKEN), (token) => {
+  const tokens = Array.from(text.matchAll(TOKEN), (token) => {
     const kind = Object.entries(token.groups ?? {}).find(([, matched]) => matched)?.[0];
     return kind ? h(`span.${kind}`, token[0]) : token[0];
   });

@@ -26,8 +26,16 @@ export function chart({ title, kind, times, series, format, none }) {
   const step = SIZE / times.length;
   const shapes = kind === "bars" ? bars(series, step, top) : lines(series, step, top);
   const [marker, tip] = [h("div.marker", { hidden: true }), h("div.tip", { hidden: true, role: "status" })];
-  const drawing = svg("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", "aria-hidden": "true" }, ...shapes);
-  const attributes = { tabindex: 0, role: "group", "aria-label": `${title}. The arrow keys move through time.` };
+  const drawing = svg(
+    "svg",
+    { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", "aria-hidden": "true" },
+    ...shapes,
+  );
+  const attributes = {
+    tabindex: 0,
+    role: "group",
+    "aria-label": `${title}. The arrow keys move through time.`,
+  };
   const plot = h("div.plot", attributes, marker, drawing, tip, !highest && h("p.none", none));
   let picked = times.length - 1;
 
@@ -41,7 +49,10 @@ export function chart({ title, kind, times, series, format, none }) {
     fill(tip, h("strong", clock(times[picked])), rows);
     const share = (picked / times.length) * 100;
     Object.assign(marker.style, { left: `${share}%`, width: `${100 / times.length}%` });
-    Object.assign(tip.style, share > 50 ? { left: "", right: `${101 - share}%` } : { left: `${share + 4}%`, right: "" });
+    Object.assign(
+      tip.style,
+      share > 50 ? { left: "", right: `${101 - share}%` } : { left: `${share + 4}%`, right: "" },
+    );
     marker.hidden = tip.hidden = false;
   }
 
@@ -49,17 +60,27 @@ export function chart({ title, kind, times, series, format, none }) {
     const { left, width } = plot.getBoundingClientRect();
     pick(Math.floor(((clientX - left) / width) * times.length));
   };
-  plot.onkeydown = ({ key }) => void (key.startsWith("Arrow") && pick(picked + ({ ArrowLeft: -1, ArrowRight: 1 }[key] ?? 0)));
+  plot.onkeydown = ({ key }) =>
+    void (key.startsWith("Arrow") && pick(picked + ({ ArrowLeft: -1, ArrowRight: 1 }[key] ?? 0)));
   plot.onfocus = () => pick(picked);
   plot.onpointerleave = plot.onblur = () => void (marker.hidden = tip.hidden = true);
 
   const moments = [0, 1 / 3, 2 / 3, 1].map((share) => times[Math.round(share * (times.length - 1))]);
   return h(
     "figure.chart",
-    h("div.y-axis", [top, top / 2, 0].map((value) => h("span", value ? format(value) : "0"))),
+    h(
+      "div.y-axis",
+      [top, top / 2, 0].map((value) => h("span", value ? format(value) : "0")),
+    ),
     plot,
-    h("div.x-axis", moments.map((time) => h("span", clock(time)))),
-    h("figcaption.legend", series.map(({ name, colour }) => h("span", swatch(colour), name))),
+    h(
+      "div.x-axis",
+      moments.map((time) => h("span", clock(time))),
+    ),
+    h(
+      "figcaption.legend",
+      series.map(({ name, colour }) => h("span", swatch(colour), name)),
+    ),
   );
 }
 
@@ -90,9 +111,13 @@ function bars(series, step, top) {
  */
 function lines(series, step, top) {
   return series.flatMap(({ colour, values }) => {
-    const points = values.map((value, at) => value != null && `${(at + 0.5) * step} ${SIZE - (value / top) * SIZE}`);
+    const points = values.map(
+      (value, at) => value != null && `${(at + 0.5) * step} ${SIZE - (value / top) * SIZE}`,
+    );
     const line = points.map((point, at) => (point ? `${points[at - 1] ? "L" : "M"}${point}` : ""));
-    const dots = points.map((point, at) => (point && !points[at - 1] && !points[at + 1] ? `M${point}h0` : ""));
+    const dots = points.map((point, at) =>
+      point && !points[at - 1] && !points[at + 1] ? `M${point}h0` : "",
+    );
     return [
       svg("path", { class: `line ${colour}`, d: line.join("") }),
       svg("path", { class: `line dots ${colour}`, d: dots.join("") }),

@@ -5,7 +5,7 @@
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
 
 // Controls, format characters, blanks other than the space, and whatever a font draws as nothing.
-const UNSEEN = /((?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc])/u;
+const UNSEEN = /((?![ \n\t]|\r\n)[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\ufffc])/u;
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag

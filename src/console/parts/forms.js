@@ -14,12 +14,23 @@ export function field(label, control, hint) {
   const hintId = newId();
   control.id ||= newId();
   if (hint) control.setAttribute("aria-describedby", hintId);
-  return h("div.field", h("label", { for: control.id }, label), control, hint && h("small", { id: hintId }, hint));
+  return h(
+    "div.field",
+    h("label", { for: control.id }, label),
+    control,
+    hint && h("small", { id: hintId }, hint),
+  );
 }
 
 /** @param {Attributes} [attributes] */
 export function input(attributes) {
-  return h("input", { type: "text", autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
+  return h("input", {
+    type: "text",
+    autocomplete: "off",
+    autocapitalize: "off",
+    spellcheck: "false",
+    ...attributes,
+  });
 }
 
 /**
@@ -61,7 +72,10 @@ export function suggestions(control, find) {
   const list = h("datalist", { id: newId() });
   const update = async () => {
     const found = await find(control.value).catch(() => []);
-    fill(list, found.map((value) => h("option", { value })));
+    fill(
+      list,
+      found.map((value) => h("option", { value })),
+    );
   };
   control.setAttribute("list", list.id);
   control.addEventListener("focus", update, { once: true });
@@ -92,7 +106,9 @@ export function form({ label, submit, kind = "primary", beside }, ...children) {
   const onsubmit = (event) => {
     event.preventDefault();
     fill(fault);
-    whileBusy(confirm, submit).catch((error) => fill(fault, failure(error)).scrollIntoView({ block: "nearest" }));
+    whileBusy(confirm, submit).catch((error) =>
+      fill(fault, failure(error)).scrollIntoView({ block: "nearest" }),
+    );
   };
   return h("form.form", { onsubmit }, ...children, fault, h("footer", beside, confirm));
 }
@@ -107,7 +123,9 @@ export function dialog(title, content, kind = "") {
   element.addEventListener("close", () => element.remove());
   const close = () => element.close();
   const dismiss = button("", close, { kind: "quiet", symbol: "close", name: "Close" });
-  document.body.append(fill(element, h("header", h("h2", title), dismiss), h("div.dialog-body", content(close))));
+  document.body.append(
+    fill(element, h("header", h("h2", title), dismiss), h("div.dialog-body", content(close))),
+  );
   element.showModal();
   /** @type {HTMLElement | null} */ (element.querySelector("input, select, textarea"))?.focus();
   return element;

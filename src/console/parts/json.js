@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 
-const TOKEN = /("(?:[^"\\]+|\\.)*")(:)?|(-?\d[\d.eE+-]*|true|false|null)|[^"\dtfn-]+/g;
+const TOKEN = /("[^"\\]*(?:\\.[^"\\]*)*")(:)?|(-?\d[\d.eE+-]*|true|false|null)|[^"\dtfn-]+/g;
 
 /** Beyond this many characters, colours would make the page slow. */
 const LONGEST_COLOURED = 200_000;

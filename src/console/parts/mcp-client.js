@@ -10,6 +10,7 @@ export class McpClient {
   #headers = {};
   #lastId = 0;
   #url;
+  #signal;
 
   /**
    * @param {string} url
@@ -17,6 +18,7 @@ export class McpClient {
    */
   constructor(url, signal) {
     this.#url = url;
+    this.#signal = signal;
     signal.addEventListener("abort", () => this.#close());
     addEventListener("pagehide", () => this.#close(), { signal });
   }
@@ -24,10 +26,16 @@ export class McpClient {
   async connect() {
     const clientInfo = { name: "gatewright-console", version: "1" };
     this.#headers = {};
-    const { response } = await this.request("initialize", { protocolVersion: REVISION, capabilities: {}, clientInfo });
+    const { response } = await this.request("initialize", {
+      protocolVersion: REVISION,
+      capabilities: {},
+      clientInfo,
+    });
     if (!response.result) throw new Error(response.error?.message);
     this.#headers["MCP-Protocol-Version"] = response.result.protocolVersion;
     await this.#post({ jsonrpc: "2.0", method: "notifications/initialized" });
+    if (this.#signal.aborted) this.#close();
+    this.#signal.throwIfAborted();
   }
 
   /** @returns {Promise<ToolDefinition[]>} */
@@ -53,14 +61,20 @@ export class McpClient {
     if (reply.status === 401) dispatchEvent(new Event("signed-out"));
     const session = reply.headers.get("Mcp-Session-Id");
     if (session) this.#headers["Mcp-Session-Id"] = session;
-    const response = (await messagesOf(reply)).findLast((message) => "result" in message || "error" in message);
+    const response = (await messagesOf(reply)).findLast(
+      (message) => "result" in message || "error" in message,
+    );
     if (!response) throw new Fault(reply.status, `The endpoint answered ${reply.status}, without a response`);
     return { request, response };
   }
 
   /** @param {object} message */
   #post(message) {
-    const headers = { ...this.#headers, "Content-Type": "application/json", Accept: "application/json, text/event-stream" };
+    const headers = {
+      ...this.#headers,
+      "Content-Type": "application/json",
+      Accept: "application/json, text/event-stream",
+    };
     return reach(this.#url, { method: "POST", headers, body: JSON.stringify(message) });
   }
 

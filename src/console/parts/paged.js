@@ -55,7 +55,10 @@ export async function paged({ noun, load, show, none, limit = 50, name = "", con
     if (toolbar.getBoundingClientRect().top < 0) toolbar.scrollIntoView();
   }
 
-  search.addEventListener("input", debounced(() => move(0)));
+  search.addEventListener(
+    "input",
+    debounced(() => move(0)),
+  );
   await draw();
   return h("div.paged", { onreload: () => move(offset) }, toolbar, results, pager);
 }

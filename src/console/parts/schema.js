@@ -32,9 +32,12 @@ export function argumentsOf(schema) {
  */
 function simplify(property, root) {
   if (!isObject(property)) return {};
-  const options = Array.isArray(property.anyOf) ? property.anyOf.filter((option) => option?.type !== "null") : [];
+  const options = Array.isArray(property.anyOf)
+    ? property.anyOf.filter((option) => option?.type !== "null")
+    : [];
   const inner = options.length === 1 && isObject(options[0]) ? { ...options[0], ...property } : property;
-  const steps = typeof inner.$ref === "string" && inner.$ref.startsWith("#/") ? inner.$ref.split("/").slice(1) : [];
+  const steps =
+    typeof inner.$ref === "string" && inner.$ref.startsWith("#/") ? inner.$ref.split("/").slice(1) : [];
   const target = steps.length ? steps.reduce((value, step) => value?.[step], root) : null;
   return isObject(target) ? { ...target, ...inner } : inner;
 }

@@ -6,13 +6,23 @@ import { button, copyable, notice } from "./widgets.js";
 
 /** @param {string} key */
 export function showKey(key) {
-  showOnce("New API key", "key", h("div.secret", copyable(key, "key")), h("p.muted", "It goes in the ", h("code", "Api-Key"), " header."));
+  showOnce(
+    "New API key",
+    "key",
+    h("div.secret", copyable(key, "key")),
+    h("p.muted", "It goes in the ", h("code", "Api-Key"), " header."),
+  );
 }
 
 /** @param {{agent_id: string, cert_pem: string, private_key_pem: string}} agent */
 export function showIdentity(agent) {
-  const files = h("div.actions", saving("agent.crt", agent.cert_pem), saving("agent.key", agent.private_key_pem));
-  const advice = "These are for a client certificate, or Mastio's login. An agent that will use an API key needs neither.";
+  const files = h(
+    "div.actions",
+    saving("agent.crt", agent.cert_pem),
+    saving("agent.key", agent.private_key_pem),
+  );
+  const advice =
+    "These are for a client certificate, or Mastio's login. An agent that will use an API key needs neither.";
   showOnce(`Identity of ${agent.agent_id}`, "private key", h("p", advice), files);
 }
 
@@ -23,7 +33,9 @@ export function showIdentity(agent) {
  */
 function showOnce(title, what, ...children) {
   const warning = notice("warn", `This is the only time that the ${what} is shown.`);
-  dialog(title, (close) => h("div.form", warning, ...children, h("footer", button("Done", close, { kind: "primary" }))));
+  dialog(title, (close) =>
+    h("div.form", warning, ...children, h("footer", button("Done", close, { kind: "primary" }))),
+  );
 }
 
 /**

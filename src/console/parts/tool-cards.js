@@ -24,14 +24,24 @@ export function toolCards(where, none) {
     noun: "tools",
     limit: 24,
     load: (query) => get("catalog/tools", { ...where, ...query }),
-    show: (/** @type {Tool[]} */ tools) => h("div.tools", tools.map((tool) => toolCard(tool, where.endpoint))),
+    show: (/** @type {Tool[]} */ tools) =>
+      h(
+        "div.tools",
+        tools.map((tool) => toolCard(tool, where.endpoint)),
+      ),
     none,
   });
 }
 
-/** @param {string | null | undefined} model */
-export function modelBadge(model) {
-  return model ? badge("Generated model found", "good", "check") : badge("No generated model", "warn");
+/**
+ * Without a model or an inline schema, a query takes no arguments.
+ * @param {string | null | undefined} model
+ * @param {boolean} [hasInlineSchema]
+ */
+export function modelBadge(model, hasInlineSchema) {
+  return model
+    ? badge("Generated model found", "good", "check")
+    : badge("No generated model", hasInlineSchema ? "neutral" : "warn");
 }
 
 /**
@@ -41,18 +51,26 @@ export function modelBadge(model) {
 function toolCard(tool, endpoint) {
   const { description, inputSchema } = tool.definition;
   const rows = argumentsOf(inputSchema).map(({ name, type, isRequired, description }) =>
-    h("li", h("code", name), h("span.muted", ` ${type}${isRequired ? ", required" : ""}`), description && h("small", description)),
+    h(
+      "li",
+      h("code", name),
+      h("span.type", ` ${type}${isRequired ? ", required" : ""}`),
+      description && h("small", description),
+    ),
   );
   const schema = h("details", h("summary", "JSON Schema"));
-  schema.addEventListener("toggle", () => schema.append(jsonBlock(inputSchema, "JSON Schema")), { once: true });
+  schema.addEventListener("toggle", () => schema.append(jsonBlock(inputSchema, "JSON Schema")), {
+    once: true,
+  });
   const badges = [
     badge(words(tool.kind === "builtin" ? "built_in" : tool.kind)),
-    tool.kind === "query" && modelBadge(tool.model),
+    tool.kind === "query" && modelBadge(tool.model, tool.has_inline_schema),
     tool.has_inline_schema && badge("Inline schema"),
     tool.is_held && badge("Held back", "bad", "warning"),
   ];
   const actions = [
-    mayRead("policies") && h("a.button.quiet", { href: links.whatIf({ tool: tool.name, endpoint }) }, "What if"),
+    mayRead("policies") &&
+      h("a.button.quiet", { href: links.whatIf({ tool: tool.name, endpoint }) }, "What if"),
     h("a.button", { href: links.endpoint(endpoint, { tab: "test", tool: tool.name }) }, icon("play"), "Test"),
   ];
   return h(
@@ -65,7 +83,15 @@ function toolCard(tool, endpoint) {
       rows.length ? h("ul.argument-list", rows) : h("p.muted", "It declares no arguments."),
       schema,
     ),
-    h("footer", icon("policy"), h("div", h("span", guardOf(tool)), h("small", "In policies: ", h("code", `Action::${JSON.stringify(tool.id)}`)))),
+    h(
+      "footer",
+      icon("policy"),
+      h(
+        "div",
+        h("span", guardOf(tool)),
+        h("small", "In policies: ", h("code", `Action::${JSON.stringify(tool.id)}`)),
+      ),
+    ),
   );
 }
 
@@ -78,11 +104,18 @@ function guardOf({ kind, guard: { privileges, permission, binding, capability } 
   if (kind === "query") {
     const needs = Object.entries(privileges ?? {}).filter(([, entities]) => entities.length);
     if (!needs.length) return ["It names no entity, so only a policy of your own can allow it"];
-    return needs.flatMap(([operation, entities], at) => [at ? " and " : "Needs ", `${operation} on `, h("code", entities.join(", "))]);
+    return needs.flatMap(([operation, entities], at) => [
+      at ? " and " : "Needs ",
+      `${operation} on `,
+      h("code", entities.join(", ")),
+    ]);
   }
   if (kind === "automation") {
     if (!permission) return ["It has no permission record, so it is refused"];
-    return [`Needs role ${permission.role} (${APP_ROLES[permission.role - 1]}) in the app `, h("code", permission.app)];
+    return [
+      `Needs role ${permission.role} (${APP_ROLES[permission.role - 1]}) in the app `,
+      h("code", permission.app),
+    ];
   }
   const bound = binding ? ["a binding to ", h("code", binding)] : [];
   const capable = capability ? [binding && " and ", "the capability ", h("code", capability)] : [];

@@ -6,7 +6,12 @@ import { paged } from "./paged.js";
 import { badge, card, status } from "./widgets.js";
 
 /** @type {Record<Upstream["status"], [string, import("./widgets.js").Tone]>} */
-const HEALTH = { up: ["Up", "good"], down: ["Down", "bad"], untried: ["Not tried yet", "warn"], disabled: ["Disabled", "neutral"] };
+const HEALTH = {
+  up: ["Up", "good"],
+  down: ["Down", "bad"],
+  untried: ["Not tried yet", "warn"],
+  disabled: ["Disabled", "neutral"],
+};
 
 /** @param {Upstream | undefined} upstream */
 export const health = (upstream) => upstream && status(...HEALTH[upstream.status]);
@@ -21,7 +26,11 @@ export async function heldTools(server) {
     show: (/** @type {HeldTool[]} */ all) => all.map((tool) => heldTool(tool, all.length <= 3)),
     none: null,
   });
-  const about = ["Calls to these are refused. Read what has changed, then accept it with ", h("code", "gatewright pin"), "."];
+  const about = [
+    "Calls to these are refused. Read what has changed, then accept it with ",
+    h("code", "gatewright pin"),
+    ".",
+  ];
   return card({ title: "Tools held back", about }, list);
 }
 
@@ -30,10 +39,13 @@ export async function heldTools(server) {
  * @param {boolean} open
  */
 function heldTool({ tool, is_new, difference }, open) {
-  const lines = difference.trimEnd().split("\n").map((line) => {
-    const kind = { "+": "added", "-": "removed", "@": "comment" }[line.charAt(0)] ?? "";
-    return h(`span.row.${kind}`, line);
-  });
+  const lines = difference
+    .trimEnd()
+    .split("\n")
+    .map((line) => {
+      const kind = { "+": "added", "-": "removed", "@": "comment" }[line.charAt(0)] ?? "";
+      return h(`span.row.${kind}`, line);
+    });
   const summary = h("summary", h("code", tool), " ", badge(is_new ? "New" : "Changed", "warn"));
   return h("details.held", { open }, summary, h("pre.code.difference", { tabindex: 0 }, lines));
 }

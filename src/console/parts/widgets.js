@@ -2,6 +2,7 @@
 
 import { messageOf } from "./api.js";
 import { fill, h } from "./dom.js";
+import { prose } from "./format.js";
 import { icon } from "./icons.js";
 
 /** @import { Child } from "./dom.js" */
@@ -26,7 +27,12 @@ export function pageHeader({ title, about, parent, badges, actions }) {
  */
 export function card({ title, about, actions }, ...children) {
   const heading = h("div", h("h2", title), about && h("p.muted", about));
-  return h("section.card", { "aria-label": title }, h("header", heading, h("div.actions", actions)), ...children);
+  return h(
+    "section.card",
+    { "aria-label": title },
+    h("header", heading, h("div.actions", actions)),
+    ...children,
+  );
 }
 
 /**
@@ -34,7 +40,8 @@ export function card({ title, about, actions }, ...children) {
  * @param {Tone} [tone]
  * @param {IconName} [symbol]
  */
-export const badge = (text, tone = "neutral", symbol) => h(`span.badge.${tone}`, symbol && icon(symbol), text);
+export const badge = (text, tone = "neutral", symbol) =>
+  h(`span.badge.${tone}`, symbol && icon(symbol), text);
 
 /**
  * @param {string} text
@@ -49,12 +56,21 @@ export const status = (text, tone) => h(`span.status.${tone}`, text);
 export function chips(names, most = Infinity) {
   const rest = names.length > most && h("span.muted", `+${names.length - most}`);
   if (!names.length) return h("span.muted", "None");
-  return h("span.chips", names.slice(0, most).map((name) => h("code.chip", name)), rest);
+  return h(
+    "span.chips",
+    names.slice(0, most).map((name) => h("code.chip", name)),
+    rest,
+  );
 }
 
 /** @param {string} source */
 export function sourceBadge(source) {
-  const text = { file: "File, read-only", module: "Module, read-only", gateway: "Built in" }[source];
+  const text = {
+    file: "File, read-only",
+    module: "Module, read-only",
+    gateway: "Built in",
+    issuer: "From an issuer",
+  }[source];
   return text ? badge(text, "neutral", "lock") : badge("Managed here", "accent");
 }
 
@@ -65,7 +81,7 @@ export function sourceBadge(source) {
  * @param {Child} [action]
  */
 export function empty(symbol, title, advice, action) {
-  return h("div.empty", icon(symbol), h("strong", title), advice && h("p.muted", advice), action);
+  return h("div.empty", icon(symbol), h("strong", prose(title)), advice && h("p.muted", advice), action);
 }
 
 /**
@@ -74,11 +90,16 @@ export function empty(symbol, title, advice, action) {
  */
 export function notice(tone, ...children) {
   const symbol = tone === "good" ? "allowed" : tone === "bad" || tone === "warn" ? "warning" : "info";
-  return h(`div.notice.${tone}`, { role: tone === "bad" ? "alert" : "status" }, icon(symbol), h("div", ...children));
+  return h(
+    `div.notice.${tone}`,
+    { role: tone === "bad" ? "alert" : "status" },
+    icon(symbol),
+    h("div", ...children),
+  );
 }
 
 /** @param {unknown} error */
-export const failure = (error) => notice("bad", messageOf(error));
+export const failure = (error) => notice("bad", prose(messageOf(error)));
 
 /**
  * A pair without a value is left out.
@@ -86,7 +107,10 @@ export const failure = (error) => notice("bad", messageOf(error));
  */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value || value === 0);
-  return h("dl.facts", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 /**
@@ -99,7 +123,17 @@ export function table(rows, columns) {
   const head = columns.map(([name]) => h("th", { scope: "col" }, name || h("span.hidden-label", "Actions")));
   /** @param {Row} row */
   const cells = (row) => columns.map(([name, cell]) => h("td", { "data-label": name }, h("div", cell(row))));
-  return h("div.table", h("table", h("thead", h("tr", head)), h("tbody", rows.map((row) => h("tr", cells(row))))));
+  return h(
+    "div.table",
+    h(
+      "table",
+      h("thead", h("tr", head)),
+      h(
+        "tbody",
+        rows.map((row) => h("tr", cells(row))),
+      ),
+    ),
+  );
 }
 
 /**
@@ -107,7 +141,9 @@ export function table(rows, columns) {
  * @param {[string, string, string][]} all The name, the label and the address of each.
  */
 export function tabs(current, all) {
-  const links = all.map(([name, label, href]) => h("a", { href, "aria-current": name === current && "page" }, label));
+  const links = all.map(([name, label, href]) =>
+    h("a", { href, "aria-current": name === current && "page" }, label),
+  );
   return h("nav.tabs", { "aria-label": "Sections" }, links);
 }
 
@@ -120,7 +156,9 @@ export function tabs(current, all) {
 export function button(label, action, { kind = "", symbol, name } = {}) {
   const attributes = { type: "button", "aria-label": name, title: !label && name };
   const element = h(`button.button.${kind}`, attributes, symbol && icon(symbol), label);
-  element.addEventListener("click", () => whileBusy(element, action).catch((error) => toast(messageOf(error), "bad")));
+  element.addEventListener("click", () =>
+    whileBusy(element, action).catch((error) => toast(messageOf(error), "bad")),
+  );
   return element;
 }
 
@@ -145,7 +183,11 @@ export async function whileBusy(control, action) {
  */
 export function copyable(text, what) {
   const copy = () => navigator.clipboard.writeText(text).then(() => toast(`Copied the ${what}`));
-  return h("span.copyable", h("code", text), button("", copy, { kind: "quiet", symbol: "copy", name: `Copy the ${what}` }));
+  return h(
+    "span.copyable",
+    h("code", text),
+    button("", copy, { kind: "quiet", symbol: "copy", name: `Copy the ${what}` }),
+  );
 }
 
 /**
@@ -168,7 +210,11 @@ export const toasts = h("div.toasts", { role: "status" });
  * @param {"good" | "bad"} [tone]
  */
 export function toast(text, tone = "good") {
-  const element = h(`div.toast.${tone}`, icon(tone === "good" ? "allowed" : "warning"), h("span", text));
+  const element = h(
+    `div.toast.${tone}`,
+    icon(tone === "good" ? "allowed" : "warning"),
+    h("span", prose(text)),
+  );
   toasts.append(element);
   setTimeout(() => element.remove(), tone === "good" ? 4000 : 10_000);
 }

@@ -4,8 +4,12 @@ use gatewright::admin::ROUTES;
 
 use super::*;
 
-fn every_route() -> impl Iterator<Item = (&'static str, String)> {
-    ROUTES.iter().map(|route| (route.method, route.path["/v1/admin/".len()..].replace("{id}", "bound")))
+async fn every_route(dir: &Dir) -> impl Iterator<Item = (&'static str, String)> {
+    let first_row = format!("rows/{}:1", text(&dir.rows().await[0]["chain"]));
+    ROUTES.iter().map(move |route| {
+        let path = route.path["/v1/admin/".len()..].replace("rows/{id}", &first_row);
+        (route.method, path.replace("{id}", "bound"))
+    })
 }
 
 #[tokio::test]
@@ -13,7 +17,7 @@ async fn an_auditor_reads_all_and_an_ordinary_agent_nothing() {
     let (_upstream, dir) = staffed().await;
     let server = dir.serve().await;
     let (reader, bound) = (Api::new(&server, "reader"), Api::new(&server, "bound"));
-    for (route, (method, path)) in ROUTES.iter().zip(every_route()) {
+    for (route, (method, path)) in ROUTES.iter().zip(every_route(&dir).await) {
         let question = if route.is_read() { json!({"tool": "pay.status"}) } else { json!({}) };
         reader.expect(if route.is_read() { 200 } else { 403 }, method, &path, question).await;
         let refused = bound.expect(403, method, &path, json!({})).await;
@@ -130,7 +134,7 @@ async fn the_openapi_document_lists_every_route_and_each_is_served() {
     let paths = document["paths"].as_object().unwrap();
     assert_eq!(paths.values().map(|methods| methods.as_object().unwrap().len()).sum::<usize>(), ROUTES.len());
     assert!(!document.to_string().contains("$ref"), "it has no schemas to refer to: {document}");
-    for (route, (method, path)) in ROUTES.iter().zip(every_route()) {
+    for (route, (method, path)) in ROUTES.iter().zip(every_route(&dir).await) {
         let operation = &paths[route.path][method.to_lowercase()];
         assert!(operation["responses"][route.status.to_string()].is_object(), "{method} {path}");
         let (status, reply) = root.send(method, &path, json!("not an object")).await;
