@@ -2,10 +2,14 @@
 
 mod call;
 mod callable;
+pub mod diff;
 mod explain;
+pub mod proof;
+pub mod prove;
 pub mod record;
 pub mod review;
 mod simulator;
+pub mod testing;
 
 pub use call::{Call, MadeUp, Token};
 pub use callable::{Callable, Callables};
@@ -19,4 +23,12 @@ pub type Progress<'a> = &'a dyn Fn(usize, usize);
 fn no_such<'a>(kind: &str, written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let hint = crate::config::nearest(written, known).map(|meant| format!("; did you mean `{meant}`?"));
     format!("there is no {kind} `{written}`{}", hint.unwrap_or_default())
+}
+
+/// The first few names, and how many more there are.
+fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a smol_str::SmolStr>) -> String {
+    const NAMED: usize = 8;
+    let more = names.len().saturating_sub(NAMED);
+    let named = Vec::from_iter(names.take(NAMED).map(smol_str::SmolStr::as_str)).join(", ");
+    if more > 0 { format!("{named} and {more} more") } else { named }
 }

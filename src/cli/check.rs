@@ -10,7 +10,7 @@ use crate::gateway::{Ask, Known, LoadError, Loader, Snapshot};
 use crate::upstream::Environment;
 
 /// How long a server gets to list its tools. After that, what it listed before is used.
-const PATIENCE: Ask = Ask::UnlessLocked(Duration::from_secs(10));
+pub const PATIENCE: Ask = Ask::UnlessLocked(Duration::from_secs(10));
 
 pub async fn check(dir: &Path, format: Format) -> Done {
     let (snapshot, problems) = match load(dir).await? {

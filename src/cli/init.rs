@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Done, Exit, say};
 use crate::config::ROSTER_FILE;
-use crate::policy::STANDARD_FILE;
+use crate::policy::{STANDARD_FILE, STANDARD_POLICIES};
 
 const SERVERS_FILE: &str = "mcps/servers.json";
 
@@ -43,11 +43,7 @@ pub fn run(dir: &Path, options: &Options) -> Done {
     }
     let servers = options.server.iter().map(|(key, url)| (key.clone(), serde_json::json!({"url": url})));
     let servers = format!("{:#}\n", serde_json::json!({"mcpServers": serde_json::Map::from_iter(servers)}));
-    let files = [
-        (STANDARD_FILE, include_str!("../../policies/standard.cedar")),
-        (ROSTER_FILE, ROSTER),
-        (SERVERS_FILE, &servers),
-    ];
+    let files = [(STANDARD_FILE, STANDARD_POLICIES), (ROSTER_FILE, ROSTER), (SERVERS_FILE, &servers)];
     for (name, text) in files {
         let created =
             create(&dir.join(name), text).map_err(|error| format!("cannot write {name}: {error}"))?;
@@ -58,6 +54,9 @@ pub fn run(dir: &Path, options: &Options) -> Done {
         None => format!("add a server to {SERVERS_FILE}, then `gatewright key new ID --bind SERVER`"),
     };
     say(format_args!("Next: {next}, then `gatewright serve`."))?;
+    say(
+        "`gatewright review` shows who can do what, and `gatewright test` runs your cases in policies/tests/.",
+    )?;
     Ok(Exit::Good)
 }
 

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod analysis;
 mod approvals;
 mod audit;
 mod backup;
@@ -59,6 +60,16 @@ enum Command {
     },
     /// Print the Cedar schema that policies are validated against
     Schema,
+    /// Run the policy tests in policies/tests/, and show which policies they leave out
+    Test(analysis::test::Options),
+    /// Say why a call would be allowed (exit 0) or refused (exit 1)
+    Explain(analysis::explain::Options),
+    /// Show who can do what
+    Review(analysis::review::Options),
+    /// Prove that a change allows nothing new (exit 0), or show calls that it newly allows (exit 1)
+    Diff(analysis::proofs::DiffOptions),
+    /// Prove the invariants in policies/invariants/, and find policies that can error, never match or add nothing
+    Prove(analysis::proofs::ProveOptions),
     /// Show how the upstreams' tools differ from their pins, and accept them into mcps/tools.lock.json
     Pin {
         /// Accept without asking
@@ -126,6 +137,11 @@ async fn run(Cli { dir, command, .. }: Cli) -> Done {
         Command::Reload => check::reload(&dir).await,
         Command::Check { format } => check::check(&dir, format).await,
         Command::Schema => check::schema(&dir).await,
+        Command::Test(options) => analysis::test::run(&dir, options).await,
+        Command::Explain(options) => analysis::explain::run(&dir, options).await,
+        Command::Review(options) => analysis::review::run(&dir, options).await,
+        Command::Diff(options) => analysis::proofs::diff(&dir, options).await,
+        Command::Prove(options) => analysis::proofs::prove(&dir, options).await,
         Command::Pin { yes } => pin::run(&dir, yes).await,
         Command::Key(command) => key::run(&dir, command).await,
         Command::Enroll(options) => enroll::run(&dir, options).await,

@@ -218,11 +218,14 @@ impl Loader<'_> {
     /// A `forbid` in a folder that is not read would be lost without a word.
     fn warn_of_nested_policies(&mut self) {
         for folder in self.names("policies") {
-            if folder != "policies/tests" && self.dir.join(&folder).is_dir() {
+            if folder != "policies/invariants" && self.dir.join(&folder).is_dir() {
                 for name in self.names(&folder).iter().filter(|name| name.ends_with(".cedar")) {
                     let problem = about_file(name, "policies in a subfolder are not enforced");
-                    self.problems
-                        .push(problem.help("move the file to policies/").severity(Severity::Warning));
+                    self.problems.push(
+                        problem
+                            .help("move the file to policies/, or for `prove` to policies/invariants/")
+                            .severity(Severity::Warning),
+                    );
                 }
             }
         }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use cedar_policy_core::ast::{ExprKind, Literal};
+use cedar_policy_core::ast::{Entity, ExprKind, Literal};
 use humantime::format_duration;
 
-use super::{Facts, Policies, Rule, names};
+use super::{Facts, Policies, Rule, Subject, Target, names};
 
 impl Policies {
     /// The enforced `forbid`s on size, rate or sessions that take no account of who calls, and that a first
@@ -90,6 +90,19 @@ impl Rule {
         words.collect()
     }
 
+    /// The same for two policies only if they decide alike, with the same meter and the same named entities.
+    pub fn substance(&self) -> String {
+        let mut named = Vec::from_iter(self.named.iter().map(|entity| facts_of(entity)));
+        named.sort();
+        let meter = (
+            self.annotations.rate,
+            &self.annotations.budget,
+            self.annotations.approval,
+            &self.annotations.id,
+        );
+        format!("{} {} {meter:?} {named:?}", self.policy.effect(), self.policy.condition_ref())
+    }
+
     pub fn names_group(&self, name: &str) -> bool {
         self.entities().any(|uid| names::GROUP.id_of(uid) == Some(name))
     }
@@ -100,4 +113,33 @@ impl Rule {
             .find(|(key, _)| key.as_ref() == name)
             .map(|(_, annotation)| annotation.val.trim())
     }
+}
+
+impl Subject {
+    /// Whether policies see the two as the same.
+    pub fn is_same_as(&self, other: &Subject) -> bool {
+        self.entities
+            .iter()
+            .map(|entity| facts_of(entity))
+            .eq(other.entities.iter().map(|entity| facts_of(entity)))
+    }
+}
+
+impl Target {
+    /// Whether policies see the two as the same. One that some policy no longer fits is like no other.
+    pub fn is_same_as(&self, other: &Target) -> bool {
+        let facts = |target: &Target| {
+            [&target.resource_entity, &target.action_entity].map(|entity| entity.as_deref().map(facts_of))
+        };
+        self.unvalidated.is_empty()
+            && other.unvalidated.is_empty()
+            && self.fields() == other.fields()
+            && facts(self) == facts(other)
+    }
+}
+
+fn facts_of(entity: &Entity) -> String {
+    let members = entity.attrs().chain(entity.tags()).map(|(name, value)| format!("{name:?}: {value}"));
+    let facts = BTreeSet::from_iter(members.chain(entity.ancestors().map(ToString::to_string)));
+    format!("{} {facts:?}", entity.uid())
 }

@@ -36,7 +36,7 @@ pub use entities::{Action, Subject, Target};
 pub use evidence::{Evidence, Past};
 pub use explain::{Citation, Evaluation, Outcome, ValueRead};
 pub use rule::Rule;
-pub use ruling::{Purpose, Question, Ruling};
+pub use ruling::{Purpose, Question, Readings, Ruling};
 pub use server_action::ServerAction;
 pub use shadow::{Shadowed, Would};
 pub use usage::Usage;
@@ -52,6 +52,8 @@ use crate::meter::RateSpec;
 
 /// The file that `init` writes, which holds every built-in rule.
 pub const STANDARD_FILE: &str = "policies/standard.cedar";
+
+pub const STANDARD_POLICIES: &str = include_str!("../../policies/standard.cedar");
 
 /// Its `.cedar` files are for `prove`, and are never enforced.
 pub const INVARIANTS_FOLDER: &str = "policies/invariants/";

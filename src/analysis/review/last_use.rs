@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use smol_str::{SmolStr, format_smolstr};
 
-use crate::audit::{Details, Outcome, Row, event};
+use crate::audit::{Details, Outcome, Row, configurations, event, lines};
 
 /// Its size follows the pairs of principal and tool, not the rows.
 pub struct LastUse {
@@ -26,10 +26,10 @@ impl LastUse {
     }
 
     /// Takes whole lines of NDJSON.
-    pub fn read(&mut self, lines: &[u8]) -> Result<(), serde_json::Error> {
-        serde_json::Deserializer::from_slice(lines)
-            .into_iter()
-            .try_for_each(|row| row.map(|row| self.note(row)))
+    pub fn read(&mut self, text: &[u8]) -> Result<(), serde_json::Error> {
+        let mut rows = lines(text)
+            .filter(|line| !line.trim_ascii().is_empty() && !line.starts_with(configurations::LINE_START));
+        rows.try_for_each(|line| serde_json::from_slice(line).map(|row| self.note(row)))
     }
 
     /// Only what was allowed is a use.

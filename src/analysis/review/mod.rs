@@ -1,5 +1,6 @@
 //! Who can do what: every principal and group against every tool.
 
+pub mod formats;
 mod grants;
 mod last_use;
 mod summary;
@@ -40,6 +41,7 @@ pub struct Review<'a> {
     /// Positions among those.
     columns: Vec<usize>,
     pub parties: Vec<Party<'a>>,
+    is_partial: bool,
     last_use: Option<&'a LastUse>,
 }
 
@@ -134,7 +136,8 @@ impl<'a> Review<'a> {
             .enumerate()
             .filter(|(_, one)| tools.is_empty() || tools.contains(&&one.name));
         let columns = columns.map(|(position, _)| position).collect();
-        Ok(Review { snapshot, columns, parties: parties.collect(), callables, last_use })
+        let is_partial = !filter.principals.is_empty() || !filter.tools.is_empty();
+        Ok(Review { snapshot, columns, is_partial, parties: parties.collect(), callables, last_use })
     }
 
     pub fn columns(&self) -> impl Iterator<Item = &Callable<'a>> {

@@ -7,10 +7,9 @@ use serde::Serialize;
 use smol_str::SmolStr;
 
 use super::Review;
+use crate::analysis::proof::unreached;
+use crate::analysis::some_of;
 use crate::policy::{Citation, Rule};
-
-/// Of a long list of names, this many are given.
-const NAMED: usize = 20;
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -68,20 +67,14 @@ impl Review<'_> {
             let members = if groups.is_empty() {
                 String::new()
             } else {
-                format!(", and who of them is in {}", listed(groups))
+                format!(", and who of them is in {}", some_of(groups.into_iter()))
             };
             caveats.push(format!(
                 "Only the identity provider `{name}` knows who can sign in through it{members}. \
                  Rows show callers without a token: its groups, scopes and delegation can change what they may do."
             ));
         }
-        for key in self
-            .snapshot
-            .catalog
-            .unreached
-            .iter()
-            .filter(|key| config.servers.get(*key).is_some_and(|server| !server.disabled))
-        {
+        for key in unreached(self.snapshot) {
             caveats.push(format!("The tools of `{key}` are missing, since it has never been reached. `gatewright pin` records them."));
         }
         let Some(last_use) = self.last_use else { return caveats };
@@ -90,7 +83,7 @@ impl Review<'_> {
         if !strangers.is_empty() {
             caveats.push(format!(
                 "The audit shows calls by principals whom the roster does not list: {}.",
-                listed(strangers)
+                some_of(strangers.into_iter())
             ));
         }
         caveats.extend(match last_use.span {
@@ -103,9 +96,4 @@ impl Review<'_> {
         });
         caveats
     }
-}
-
-fn listed(names: BTreeSet<&SmolStr>) -> String {
-    let shown = Vec::from_iter(names.iter().take(NAMED).map(|name| format!("`{name}`"))).join(", ");
-    if names.len() > NAMED { format!("{shown} and {} more", names.len() - NAMED) } else { shown }
 }

@@ -70,12 +70,7 @@ pub async fn run(dir: &Path, command: Command) -> Done {
         Command::Checkpoint => keys::checkpoint(dir).await,
         Command::Verify(options) => verify::run(dir, options).await,
         Command::Explain { row, format } => {
-            let explanation = super::replay::explain_stored_row(dir, &row).await?;
-            match format {
-                Format::Json => say(serde_json::to_string(&explanation)?)?,
-                Format::Text => explanation.lines().iter().try_for_each(|line| say(super::visible(line)))?,
-            }
-            Ok(if explanation.allowed { Exit::Good } else { Exit::Finding })
+            super::analysis::explain::print(&super::replay::explain_stored_row(dir, &row).await?, format)
         }
         Command::Key(options) => keys::run(dir, options).await,
         Command::Hash { arguments, key } => {

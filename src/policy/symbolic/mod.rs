@@ -10,4 +10,4 @@ pub(super) use conditions::condition_on;
 pub use conditions::{Clause, Conditions, Metered, Residuals, Who};
 pub use someone::{Population, Renamed, Someone, caller};
 pub use term::{Fact, Path, Term, Variable};
-pub use text::json_of;
+pub use text::{json_of, members_of};

@@ -45,6 +45,10 @@ pub mod caller {
 pub struct Population {
     pub groups: BTreeSet<SmolStr>,
     pub roles: BTreeSet<SmolStr>,
+    /// The issuers' groups that are mapped to one.
+    pub claims: BTreeSet<SmolStr>,
+    /// Without any, a token is taken to be from an issuer that is yet to be configured.
+    pub has_issuers: bool,
     /// Ids in the roster that a token can name too.
     pub by_token: BTreeSet<SmolStr>,
     /// Ids in the roster that no token can name. These principals are known in full, so they are nobody else.
@@ -86,12 +90,16 @@ pub(super) struct Source {
 impl Population {
     pub fn of(configs: &[&Config]) -> Population {
         let issuers = configs.iter().flat_map(|config| &config.settings.issuers);
-        let prefixes = Vec::from_iter(issuers.map(|(name, issuer)| issuer.prefix_for(name)));
+        let prefixes = Vec::from_iter(issuers.clone().map(|(name, issuer)| issuer.prefix_for(name)));
         let ids = configs.iter().flat_map(|config| config.roster.principals()).map(|(id, ..)| id.clone());
         let (by_token, others) = ids.partition(|id| prefixes.iter().any(|prefix| id.starts_with(&**prefix)));
         Population {
             groups: configs.iter().flat_map(|config| config.roster.groups.keys()).cloned().collect(),
             roles: configs.iter().flat_map(|config| config.roster.roles.keys()).cloned().collect(),
+            claims: issuers
+                .flat_map(|(name, issuer)| issuer.groups.keys().map(move |theirs| claim(name, theirs)))
+                .collect(),
+            has_issuers: !prefixes.is_empty(),
             by_token,
             others,
         }
@@ -129,8 +137,7 @@ impl Someone {
             sources.push(given(caller::ROLE, role, renamed.holder(&holder, roster)));
         }
         for (name, issuer) in issuers {
-            let mapped =
-                issuer.groups.iter().map(|(theirs, ours)| (format_smolstr!("{name}/{theirs}"), ours));
+            let mapped = issuer.groups.iter().map(|(theirs, ours)| (claim(name, theirs), ours));
             sources.extend(mapped.map(|(claim, ours)| given(caller::CLAIMS, &claim, member(ours))));
         }
         sources.extend(listed().map(|(id, (_, holder))| given(caller::ID, id, holder.clone())));
@@ -156,7 +163,8 @@ impl Someone {
                     caller::fact(caller::DELEGATES),
                     disabled.contains(caller::fact(caller::USER_ID)),
                 ]),
-                caller::fact(caller::HAS_TOKEN).implies(Term::any(accepted)),
+                Term::all([Term::of(population.has_issuers), caller::fact(caller::HAS_TOKEN)])
+                    .implies(Term::any(accepted)),
             ]),
         }
     }
@@ -216,6 +224,10 @@ impl Source {
     pub fn applies(&self) -> Term {
         self.test.as_ref().map_or(Term::of(true), |(unknown, value)| is_among(unknown, vec![value]))
     }
+}
+
+fn claim(issuer: &str, group: &str) -> SmolStr {
+    format_smolstr!("{issuer}/{group}")
 }
 
 fn is_among(unknown: &'static str, values: Vec<&str>) -> Term {

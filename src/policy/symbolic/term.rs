@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use cedar_policy_core::ast::{BinaryOp, Literal, UnaryOp, Value, ValueKind};
+use cedar_policy_core::ast::{BinaryOp, Literal, Pattern, PatternElem, UnaryOp, Value, ValueKind};
 use smol_str::SmolStr;
 
 use crate::catalog::Shape;
@@ -199,6 +199,12 @@ impl Term {
             (Some(items), None) if items.is_empty() => other.is_empty(),
             _ => Term::binary(BinaryOp::ContainsAll, self, other),
         }
+    }
+
+    pub fn starts_with(self, prefix: &str) -> Term {
+        let pattern =
+            Pattern::from_iter(prefix.chars().map(PatternElem::Char).chain([PatternElem::Wildcard]));
+        Term::Apply(Operator::Like(pattern.to_string().into()), [self].into())
     }
 
     pub fn is_empty(&self) -> Term {

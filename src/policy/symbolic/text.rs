@@ -160,6 +160,14 @@ pub fn json_of(value: &Value) -> Json {
     }
 }
 
+/// A context as one JSON object.
+pub fn members_of(context: &cedar_policy::Context) -> Json {
+    match PartialValue::from(context.as_ref().clone()) {
+        PartialValue::Value(record) => json_of(&record),
+        PartialValue::Residual(_) => Json::Null,
+    }
+}
+
 fn time_of(value: &Value) -> Option<Json> {
     let call = |function, operands: &[Value]| match Extensions::all_available()
         .func(&name(function))
