@@ -14,7 +14,7 @@ use crate::store::{Change, ReadStore, Store, StoreError, Table, get};
 
 pub const MASTER_KEY_VARIABLE: &str = "GATEWRIGHT_MASTER_KEY";
 pub const MASTER_KEY_FILE: &str = "master.key";
-const ROOT_KEY: &str = "root_key";
+pub const ROOT_KEY: &str = "root_key";
 
 pub type Secret = [u8; 32];
 
@@ -111,6 +111,10 @@ impl Cipher {
 
 pub fn decode_secret(text: &str) -> Option<Secret> {
     BASE64_STANDARD.decode(text.trim()).ok()?.try_into().ok()
+}
+
+pub fn has_master_key(dir: &Path) -> Result<bool, StoreError> {
+    Ok(!master_keys(dir)?.is_empty())
 }
 
 /// The variable's, and then the file's.

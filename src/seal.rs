@@ -1,4 +1,4 @@
-//! State that a stranger keeps for us: tamper-proof, with an expiry, and good only for this process.
+//! State that a stranger keeps for us: tamper-proof, with an expiry, and by default good only for this process.
 
 use std::time::Duration;
 
@@ -20,6 +20,10 @@ impl Default for Seal {
 }
 
 impl Seal {
+    pub fn new(secret: &crate::keyring::Secret) -> Seal {
+        Seal(hmac::Key::new(hmac::HMAC_SHA256, secret))
+    }
+
     /// The text opens only for the same `purpose`. Its holder can read the content.
     pub fn close(&self, purpose: &str, content: &impl Serialize, lifetime: Duration) -> String {
         let mut body = Vec::new();

@@ -110,17 +110,15 @@ pub struct OpenCall {
 }
 
 impl Audit {
-    /// Continues the store's chain, first closing the calls that a crash left open in it.
+    /// Continues the store's chain, first closing the calls that a crash left open in it. In a shared
+    /// store it begins a chain of its own.
     pub async fn open(
         store: Arc<dyn Store>,
         keyring: &Keyring,
     ) -> Result<(Audit, tokio::task::JoinHandle<()>), StoreError> {
-        let is_last = false;
-        let chain = Chain::all(&*store)
-            .await?
-            .into_iter()
-            .rfind(|chain| chain.ended.is_none())
-            .unwrap_or_else(Chain::begin);
+        let is_last = store.shared().is_some();
+        let earlier = if is_last { Vec::new() } else { Chain::all(&*store).await? };
+        let chain = earlier.into_iter().rfind(|chain| chain.ended.is_none()).unwrap_or_else(Chain::begin);
         let (queue, wake, figures) = Default::default();
         let audit =
             Audit(Arc::new(Shared { chain: chain.id, key: FactsKey::of(keyring), queue, wake, figures }));

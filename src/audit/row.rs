@@ -15,6 +15,7 @@ pub mod event {
     pub const GATEWAY_START: &str = "gateway_start";
     pub const GATEWAY_STOP: &str = "gateway_stop";
     pub const CONFIG_RELOAD: &str = "config_reload";
+    pub const CONFIG_FOLLOW: &str = "config_follow";
     pub const CLIENT_INPUT: &str = "client_input";
     pub const TOOL_HELD: &str = "tool_held";
     pub const PINS_CHANGE: &str = "pins_change";

@@ -1,10 +1,10 @@
-//! `backup` and `restore`.
+//! `backup`, `restore` and `move-store`.
 
 use std::path::Path;
 
-use super::{Done, Exit, audit, connect, say};
+use super::{Done, Exit, audit, connect, progress, say};
 use crate::audit::event;
-use crate::control::{Operator, backup};
+use crate::control::{Operator, backup, shared};
 
 pub async fn backup(dir: &Path, to: &Path) -> Done {
     if to.exists() {
@@ -30,6 +30,9 @@ pub async fn restore(dir: &Path, from: &Path) -> Done {
     if !dir.join("policies").exists() {
         return Err(format!("{} is not a gateway directory", dir.display()).into());
     }
+    if shared::is_marked(dir) || shared::open(dir).await?.is_some() {
+        return Err("a backup is restored as a sled store; do that in another directory, then `gatewright move-store` to an empty database".into());
+    }
     backup::stage(dir, from, &audit::settings(dir)?.archives(dir)).await?;
     // With no gateway running, opening the store is what puts the copy in place.
     let is_restarting = Operator::connect(dir).await?.restart().await?;
@@ -39,5 +42,15 @@ pub async fn restore(dir: &Path, from: &Path) -> Done {
         "Restored"
     };
     say(format_args!("{when}. Whatever it replaces is kept in .gatewright/replaced-*."))?;
+    Ok(Exit::Good)
+}
+
+pub async fn move_store(dir: &Path, url: &str) -> Done {
+    let bar = progress(None, "entries");
+    shared::move_from_sled(dir, url, &|| bar.inc(1)).await?;
+    bar.finish_and_clear();
+    say(
+        "Moved. Start the replicas with --store and this directory's master key: GATEWRIGHT_MASTER_KEY if it is set, and otherwise the one in .gatewright/master.key.",
+    )?;
     Ok(Exit::Good)
 }

@@ -25,6 +25,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::control::Operator;
 use crate::gateway::LoadError;
+use crate::store::StoreError;
 
 /// An MCP gateway: Cedar decides every call, and a durable audit records it.
 #[derive(Parser)]
@@ -36,6 +37,9 @@ struct Cli {
     /// The gateway directory
     #[arg(long, global = true, default_value = ".")]
     dir: PathBuf,
+    /// A postgres:// URL, for replicas [default: `store` in gatewright.toml, or else sled]
+    #[arg(long, global = true, env = "GATEWRIGHT_STORE", hide_env_values = true, value_name = "URL")]
+    store: Option<String>,
     /// The format of the log on standard error
     #[arg(long, global = true, env = "GATEWRIGHT_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     log_format: Format,
@@ -95,6 +99,8 @@ enum Command {
     Backup { to: PathBuf },
     /// Put a backup in place of the store. A running gateway starts again on it
     Restore { from: PathBuf },
+    /// Copy the sled store into an empty PostgreSQL database, and use that from now on
+    MoveStore { url: String },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -117,6 +123,7 @@ type Done = Result<Exit, Error>;
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let log_format = cli.log_format;
+    cli.store.clone().filter(|url| !url.is_empty()).into_iter().for_each(crate::control::shared::choose);
     crate::telemetry::start_logging(log_format == Format::Json);
 
     // With one core, a work-stealing scheduler only costs.
@@ -149,6 +156,7 @@ async fn run(Cli { dir, command, .. }: Cli) -> Done {
         Command::Shadow(options) => shadow::run(&dir, options).await,
         Command::Replay(options) => replay::run(&dir, options).await,
         Command::Backup { to } => backup::backup(&dir, &to).await,
+        Command::MoveStore { url } => backup::move_store(&dir, &url).await,
         Command::Restore { from } => backup::restore(&dir, &from).await,
         Command::Audit(command) => audit::run(&dir, command).await,
     }
@@ -197,7 +205,11 @@ fn report(error: Error, log_format: Format) -> Exit {
         (Format::Json, Some(error)) => tracing::error!("{}", error.summary()),
         (Format::Json, None) => tracing::error!("{last_line}"),
     }
-    if error.is::<crate::store::StoreError>() { Exit::Undecided } else { Exit::Unusable }
+    if matches!(error.downcast_ref(), Some(StoreError::Failed(_) | StoreError::InUse)) {
+        Exit::Undecided
+    } else {
+        Exit::Unusable
+    }
 }
 
 /// Text from a caller or a server must not drive the terminal, forge a line, or hide from its reader.

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use super::{Done, Error, Exit, watch};
 use crate::config::Config;
 use crate::gateway::{Gateway, LoadError, Loader};
-use crate::store::{SledStore, StoreError};
+use crate::store::{Store, StoreError};
 use crate::upstream::Environment;
 use crate::{control, http};
 
@@ -59,7 +59,7 @@ pub async fn start(loader: Loader, options: Options) -> Result<Running, Error> {
         .map_err(|error| format!("cannot listen on {address}: {error}; choose another with --listen"))?;
     let address = listener.local_addr()?;
 
-    let (gateway, problems) = Gateway::start(loader, Arc::new(store)).await?;
+    let (gateway, problems) = Gateway::start(loader, store).await?;
     problems.iter().take(50).for_each(|problem| tracing::warn!("{problem}"));
     control::listen(Arc::clone(&gateway), &dir)?;
     if options.watch {
@@ -100,7 +100,11 @@ impl Running {
     }
 }
 
-async fn open_store(dir: &Path) -> Result<SledStore, Error> {
+async fn open_store(dir: &Path) -> Result<Arc<dyn Store>, Error> {
+    if let Some(store) = control::shared::open(dir).await? {
+        control::shared::join(dir, &store).await?;
+        return Ok(Arc::new(store));
+    }
     let started = Instant::now();
     loop {
         match control::open_store(dir) {
@@ -110,7 +114,7 @@ async fn open_store(dir: &Path) -> Result<SledStore, Error> {
             Err(StoreError::InUse) => {
                 return Err(format!("a gateway is already running in {}", dir.display()).into());
             }
-            opened => return opened.map_err(|error| error.to_string().into()),
+            opened => return Ok(Arc::new(opened.map_err(|error| error.to_string())?)),
         }
     }
 }

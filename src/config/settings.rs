@@ -13,6 +13,8 @@ use super::access::{AdminSettings, ConsoleSettings, IssuerSettings, Network, Tls
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// A `postgres://` URL. Without one, the store is sled in the state folder.
+    pub store: Option<String>,
     pub http: HttpSettings,
     pub sessions: SessionSettings,
     pub upstreams: UpstreamSettings,

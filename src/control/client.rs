@@ -6,24 +6,26 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use super::{AdminRequest, Reply, Request, framed, open_store, server, with_socket_path};
+use super::{AdminRequest, Reply, Request, framed, open_store, server, shared, with_socket_path};
 use crate::audit::{self, Audit};
 use crate::config::STATE_FOLDER;
-use crate::gateway::{Ask, Gateway, Known, LoadError, Loader};
+use crate::gateway::{Ask, Gateway, Known, LONGEST_LAG, LoadError, Loader, RELOAD_KEY};
 use crate::keyring::Keyring;
-use crate::store::{Change, Entry, ReadStore, SledStore, Store, StoreError, Table};
+use crate::store::{Change, Entry, ReadStore, Store, StoreError, Table};
 
 /// A gateway that is starting or draining holds the store and does not yet, or no longer, answer.
 const PATIENCE: Duration = Duration::from_secs(40);
 
 pub enum Operator {
     Running(Box<Mutex<Framed<UnixStream, LengthDelimitedCodec>>>),
-    Stopped(SledStore),
+    /// No gateway runs in this directory.
+    Stopped(Arc<dyn Store>),
     /// Nothing has been stored in this directory, and reading should not change that.
     Unused,
 }
@@ -37,23 +39,37 @@ pub enum Reloaded {
 impl Operator {
     pub async fn connect(dir: &Path) -> Result<Operator, StoreError> {
         let started = Instant::now();
-        while dir.join(STATE_FOLDER).exists() {
+        loop {
             if let Ok(stream) = with_socket_path(dir, std::os::unix::net::UnixStream::connect) {
                 let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));
                 let running = Operator::Running(Box::new(framed(stream.map_err(StoreError::failed)?).into()));
                 return running.entries(Request::Sync).await.map(|_| running);
             }
+            if let Some(store) = shared::open(dir).await? {
+                return Ok(Operator::Stopped(Arc::new(store)));
+            } else if !dir.join(STATE_FOLDER).exists() {
+                return Ok(Operator::Unused);
+            }
             match open_store(dir) {
                 Err(StoreError::InUse) if started.elapsed() < PATIENCE => {
                     tokio::time::sleep(Duration::from_millis(50)).await
                 }
-                opened => return opened.map(Operator::Stopped),
+                opened => return Ok(Operator::Stopped(Arc::new(opened?))),
             }
         }
-        Ok(Operator::Unused)
     }
 
     pub async fn reload(&self) -> Result<Reloaded, StoreError> {
+        if let Operator::Stopped(store) = self
+            && let Some(shared) = store.shared()
+        {
+            shared.commit(&[Change::put(Table::Meta, RELOAD_KEY, Vec::new())].into()).await?;
+            shared.settle(0, LONGEST_LAG).await?;
+            return Ok(Reloaded::Yes {
+                warnings: "Each replica loads its own copy of the files, and logs any fault in them.\n"
+                    .into(),
+            });
+        }
         Ok(match self.ask(&Request::Reload).await? {
             Some((Reply::Done { warnings }, _)) => Reloaded::Yes { warnings },
             Some((Reply::Failed(report), _)) => Reloaded::Refused(report),
@@ -77,10 +93,11 @@ impl Operator {
                     .map(drop);
             }
             Operator::Stopped(store) => store.clone(),
-            Operator::Unused => open_store(dir)?,
+            Operator::Unused => Arc::new(open_store(dir)?),
         };
-        let keyring = Keyring::read_or_create(dir, &store).await?;
-        let (audit, writer) = Audit::open(Arc::new(store), &keyring).await?;
+        OptionFuture::from(store.shared().map(|store| shared::join(dir, store))).await.transpose()?;
+        let keyring = Keyring::read_or_create(dir, &*store).await?;
+        let (audit, writer) = Audit::open(store, &keyring).await?;
         // No configuration is in force while the gateway is stopped.
         let recorded = audit.record(audit::Entry::by_operator(event, "", Some(change)), changes).await;
         audit.close();
@@ -110,8 +127,8 @@ impl Operator {
             Operator::Unused => return Ok(Err("no gateway has run in this directory".into())),
         };
         let loader = Loader::new(dir.to_owned(), Default::default());
-        let (snapshot, _) = loader.load(Known::read(&store).await?, None, Ask::Nobody).await?;
-        let gateway = Gateway::open(loader, Arc::new(store), snapshot).await?;
+        let (snapshot, _) = loader.load(Known::read(&*store).await?, None, Ask::Nobody).await?;
+        let gateway = Gateway::open(loader, store, snapshot).await?;
         let answer = server::administer(&gateway, request).await;
         gateway.close().await;
         Ok(answer)

@@ -4,6 +4,7 @@
 pub mod backup;
 mod client;
 mod server;
+pub mod shared;
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -77,8 +78,14 @@ fn framed(stream: UnixStream) -> Framed<UnixStream, LengthDelimitedCodec> {
     LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_framed(stream)
 }
 
-/// Opens the store, creating the state folder if need be.
+/// Opens the sled store, creating the state folder if need be.
 pub fn open_store(dir: &Path) -> Result<SledStore, StoreError> {
+    let folder = make_state_folder(dir)?;
+    backup::finish_restore(&folder)?;
+    SledStore::open(&folder.join(DATABASE))
+}
+
+fn make_state_folder(dir: &Path) -> Result<PathBuf, StoreError> {
     let folder = dir.join(STATE_FOLDER);
     let prepare = || {
         std::fs::create_dir_all(&folder)?;
@@ -88,8 +95,7 @@ pub fn open_store(dir: &Path) -> Result<SledStore, StoreError> {
         if ignore.exists() { Ok(()) } else { std::fs::write(ignore, "*\n") }
     };
     prepare().map_err(|error| StoreError::failed(format_args!("{}: {error}", folder.display())))?;
-    backup::finish_restore(&folder)?;
-    SledStore::open(&folder.join(DATABASE))
+    Ok(folder)
 }
 
 /// A socket's path holds about 100 bytes. On Linux a longer one is reached through the open folder.

@@ -62,7 +62,8 @@ impl Visit {
         let gateway = Arc::clone(&self.gateway);
         // Judged first, so that nobody who may not change anything gets in line for the lock.
         let mut details = self.judge_request(route, &input, Purpose::Attempt).await?;
-        let mut watchers = if route.is_read() { None } else { Some(gateway.watchers.lock().await) };
+        let mut watchers =
+            if route.is_read() { None } else { Some(gateway.lock_configuration().await.map_err(fault_of)?) };
         let is_current = self.is_current();
         let visit = self
             .renewed()
@@ -98,6 +99,7 @@ impl Visit {
             Outcome::Ok,
             Details { change: desk.describe_change(), ..details },
         );
+        let has_changed = next.is_some();
         match next.zip(watchers.as_mut()) {
             Some(((next, problems), watchers)) => {
                 entry.config = next.digest.clone();
@@ -107,6 +109,10 @@ impl Visit {
                 desk.ended_session.iter().for_each(|session| gateway.sessions.lock().end(session));
                 gateway.audit.record(entry, Vec::new()).await.map_err(Refusal::from)?;
             }
+        }
+        drop(watchers);
+        if has_changed {
+            gateway.wait_for_others().await;
         }
         Ok(reply)
     }
@@ -141,11 +147,7 @@ impl Visit {
     async fn next_snapshot(&self, desk: &Desk<'_>) -> Result<(Snapshot, Problems), Fault> {
         let (loader, running) = (&self.gateway.loader, &self.snapshot);
         let known = Known { managed: Arc::new(desk.managed.clone()), ..running.known.clone() };
-        let secrets = match desk.managed.resources == running.known.managed.resources {
-            true => running.upstreams.secrets.clone(),
-            false => loader.read_secrets(&running.files, &known, Some(running), false).await,
-        };
-        let rebuilt = loader.rebuild(Arc::clone(running), known, secrets).await;
+        let rebuilt = loader.revise(running, known).await;
         if let Ok((_, problems)) | Err(LoadError::Invalid(problems)) = &rebuilt {
             // An endpoint that is left out for a fault is only a warning later on, but must not be accepted now.
             let is_senders = |problem: &&Problem| {

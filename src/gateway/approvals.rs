@@ -18,7 +18,7 @@ use crate::keyring::{Cipher, Keyring};
 use crate::meter::{Approval, Status};
 use crate::object;
 use crate::policy::{Action, Cause, Purpose, reason};
-use crate::store::{Change, ReadStore, StoreError, Table, read_table};
+use crate::store::{Change, Lock, ReadStore, StoreError, Table, read_table};
 
 const ANNOUNCEMENT_PAUSES: [u64; 6] = [0, 1, 5, 30, 120, 600];
 
@@ -77,7 +77,7 @@ impl Gateway {
 
     pub(super) fn drop_expired_approvals(&self) {
         let expired = self.meters.lock().approvals.expire(Timestamp::now());
-        if !expired.is_empty() {
+        if !expired.is_empty() && self.leads() {
             self.audit.later(
                 None,
                 Vec::from_iter(expired.iter().map(|one| Change::delete(Table::Approvals, &one.id))),
@@ -102,6 +102,8 @@ impl Visit {
         status: Status,
         note: Option<SmolStr>,
     ) -> Result<Arc<Approval>, Fault> {
+        // Dropping it lets the other replicas in once the decision is stored.
+        let _turn = self.gateway.take_turn(Lock::Meters).await.map_err(Refusal::from)?;
         let (gateway, now) = (&self.gateway, Timestamp::now());
         let request =
             gateway.meters.lock().approvals.get(id).filter(|request| now < request.expires).cloned();

@@ -28,6 +28,14 @@ impl Reservation {
         Reservation(tab.filter(|tab| !tab.is_empty()).map(held))
     }
 
+    /// For a call that another replica has recorded, and that goes on here.
+    pub fn paid_elsewhere(gateway: &Arc<Gateway>, receipt: Option<Receipt>) -> Reservation {
+        let mut reservation =
+            Reservation::new(gateway, Some(Tab { receipt: receipt.map(Arc::new), ..Tab::default() }));
+        reservation.set_out(true);
+        reservation
+    }
+
     /// What must be committed with the call's row.
     pub fn effects(&mut self) -> Result<Effects, AuditUnavailable> {
         let Some(held) = &mut self.0 else { return Ok(Effects::default()) };
@@ -64,7 +72,9 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         let Some(held) = self.0.take().filter(|held| !held.is_out) else { return };
-        let Held { gateway, tab, is_stored, .. } = *held;
+        let Held { gateway, mut tab, is_stored, .. } = *held;
+        // While this replica cannot write, another may use the approval.
+        tab.approval.take_if(|_| is_stored && gateway.is_replica() && !gateway.audit.is_available());
         // First, so that the next use of the approval is stored after its return.
         if is_stored {
             let changes = tab.approval.iter().map(|approval| gateway.shelf.put(approval)).collect();
@@ -107,7 +117,7 @@ impl Gateway {
             sweep = self.meters.lock().ledger.sweep(from, now);
             tokio::task::yield_now().await;
         }
-        loop {
+        while self.leads() {
             let mut blocks = self.store.scan(Table::Charges, b"", 64).await?;
             blocks.retain(|(key, _)| {
                 key.first_chunk().is_some_and(|expiry| u64::from_be_bytes(*expiry) <= now)
@@ -115,8 +125,9 @@ impl Gateway {
             if blocks.is_empty() {
                 return Ok(());
             }
-            self.audit.sync(self.without_expired(blocks, now)).await?;
+            self.store.commit(&self.without_expired(blocks, now).into_changes().into()).await?;
         }
+        Ok(())
     }
 
     /// A charge whose window has grown since it was stored is stored again.

@@ -1,11 +1,13 @@
 //! Lets a modern client take up a call again that stopped to ask it for input.
 //!
 //! The client holds a `requestState` that is good only for the same principal and the same request.
-//! The key and the held calls are in memory, so a restart makes the client begin the call anew.
+//! A lone gateway keeps the key in memory, so a restart makes the client begin the call anew. Replicas share
+//! the key, and carry a receipt inside the state.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,8 @@ const RECEIPTS_PER_PRINCIPAL: usize = 1_024;
 #[derive(Default)]
 pub struct Continuations {
     seal: Seal,
+    /// How the handles of the calls that this process holds begin.
+    prefix: SmolStr,
     held: Mutex<HashMap<SmolStr, Vec<Held>>>,
     paid: Mutex<HashMap<SmolStr, Vec<Paid>>>,
 }
@@ -39,6 +43,8 @@ struct Held {
     expires: Instant,
     running: Running,
     ask: Ask,
+    /// Among replicas: what it takes to go on when the client comes back to another.
+    origin: Option<Box<(Visit, ToServer)>>,
 }
 
 struct Paid {
@@ -58,7 +64,8 @@ pub struct Resumption {
 pub struct Resumed {
     pub responses: Option<Json>,
     pub state: State,
-    pub receipt: Option<Arc<Receipt>>,
+    /// As it stands in the state, and what that is worth.
+    pub paid: Option<(SmolStr, Arc<Receipt>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,14 +97,34 @@ impl Resumption {
                     let message = "`requestState` is not from this request, or has been used, or has expired";
                     Cause::new(reason::INVALID_STATE, Some(message))
                 })?;
-            let receipt = paid.and_then(|handle| continuations.receipt(owner, &handle));
-            request.resumed = Some(Box::new(Resumed { responses: self.responses, state, receipt }));
+            let receipt = |text: &str| match &visit.gateway.fleet {
+                Some(fleet) => fleet.open(&BASE64_STANDARD.decode(text).ok()?),
+                None => continuations.receipt(owner, text),
+            };
+            let paid = paid.and_then(|text| Some((text.clone(), receipt(&text)?)));
+            request.resumed = Some(Box::new(Resumed { responses: self.responses, state, paid }));
         }
         Ok(outbound)
     }
 }
 
 impl Continuations {
+    pub fn shared(secret: &crate::keyring::Secret) -> Continuations {
+        Continuations {
+            seal: Seal::new(secret),
+            prefix: random_hex::<4>().into(),
+            ..Continuations::default()
+        }
+    }
+
+    pub fn is_own(&self, handle: &str) -> bool {
+        handle.starts_with(&*self.prefix)
+    }
+
+    pub fn origin_of(&self, principal: &str, handle: &str) -> Option<Box<(Visit, ToServer)>> {
+        self.held.lock().get_mut(principal)?.iter_mut().find(|held| held.handle == handle)?.origin.take()
+    }
+
     pub fn seal(
         &self,
         visit: &Visit,
@@ -107,6 +134,9 @@ impl Continuations {
         lifetime: Duration,
     ) -> String {
         let paid = receipt.map(|receipt| {
+            if let Some(fleet) = &visit.gateway.fleet {
+                return BASE64_STANDARD.encode(fleet.seal(&receipt)).into();
+            }
             let (handle, mut all) = (SmolStr::from(random_hex::<8>()), self.paid.lock());
             let paid = all.entry(visit.caller.principal().owner.clone()).or_default();
             paid.drain(..(paid.len() + 1).saturating_sub(RECEIPTS_PER_PRINCIPAL));
@@ -122,7 +152,12 @@ impl Continuations {
 
     fn can_resume(&self, principal: &str, state: &State) -> bool {
         let State::Held(handle) = state else { return true };
-        self.held.lock().get(principal).is_some_and(|all| all.iter().any(|held| held.handle == *handle))
+        !self.is_own(handle)
+            || self
+                .held
+                .lock()
+                .get(principal)
+                .is_some_and(|all| all.iter().any(|held| held.handle == *handle))
     }
 
     fn receipt(&self, principal: &str, handle: &str) -> Option<Arc<Receipt>> {
@@ -135,12 +170,24 @@ impl Continuations {
     }
 
     /// Returns the handle. At the limit, the principal's oldest held call is cancelled.
-    pub fn hold(&self, principal: &SmolStr, running: Running, ask: Ask, lifetime: Duration) -> SmolStr {
-        let handle = SmolStr::from(random_hex::<8>());
+    pub fn hold(
+        &self,
+        (visit, request): (&Visit, &ToServer),
+        running: Running,
+        ask: Ask,
+        lifetime: Duration,
+    ) -> SmolStr {
+        let (principal, handle) = (
+            &visit.caller.principal().owner,
+            smol_str::format_smolstr!("{}{}", self.prefix, random_hex::<8>()),
+        );
+        let again =
+            || ToServer::new(&request.server, request.method, request.params.to_vec(), request.name.as_ref());
+        let origin = visit.gateway.is_replica().then(|| Box::new((visit.clone(), again())));
         let mut all = self.held.lock();
         let held = all.entry(principal.clone()).or_default();
         held.drain(..(held.len() + 1).saturating_sub(HELD_PER_PRINCIPAL));
-        held.push(Held { handle: handle.clone(), expires: Instant::now() + lifetime, running, ask });
+        held.push(Held { handle: handle.clone(), expires: Instant::now() + lifetime, running, ask, origin });
         handle
     }
 

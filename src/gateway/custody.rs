@@ -75,7 +75,7 @@ impl Gateway {
         let (mut last, mut pause) = (Instant::now(), None);
         loop {
             sleep(pause.unwrap_or(LOOK_EVERY)).await;
-            if gap().is_some_and(|gap| pause.is_some() || last.elapsed() >= gap) {
+            if self.leads() && gap().is_some_and(|gap| pause.is_some() || last.elapsed() >= gap) {
                 last = Instant::now();
                 let done = duty().await.inspect_err(|fault| tracing::warn!("{trouble}: {fault}"));
                 pause =

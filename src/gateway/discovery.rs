@@ -86,12 +86,13 @@ async fn listen(server: &McpServer) {
 }
 
 async fn adopt(gateway: &Arc<Gateway>, key: &SmolStr, listed: &Json) -> Result<(), LoadError> {
-    let mut watchers = gateway.watchers.lock().await;
-    let running = gateway.snapshot();
-    let mut known = running.known.clone();
-    if !known.learn(key, listed) {
+    if !gateway.snapshot().known.clone().learn(key, listed) {
         return Ok(());
     }
+    let mut watchers = gateway.lock_configuration().await?;
+    let running = gateway.snapshot();
+    let mut known = running.known.clone();
+    known.learn(key, listed);
     let secrets = running.upstreams.secrets.clone();
     let (next, problems) = gateway.loader.rebuild(running, known, secrets).await?;
     let count = listed.get("tools").and_then(Json::as_array).map_or(0, <[Json]>::len);

@@ -59,6 +59,7 @@ pub struct Exchange {
 }
 
 /// The way to the caller, for as long as the call runs.
+#[derive(Default)]
 pub struct Line {
     sender: Option<mpsc::Sender<Bytes>>,
     pub progress_token: Option<Json>,
@@ -167,9 +168,9 @@ fn conclude(
         subscription: None,
     };
     match reply {
-        Ok(Reply::Mcp(answer @ Answer::Result(_), subscription)) => {
-            finish(Outcome::Ok, &|_| {});
-            Ok(Answered { answer, subscription })
+        Ok(Reply::Mcp(Answer::Result(result), subscription)) => {
+            finish(Outcome::Ok, &|details| details.tool_error = bridge::reports_failure(&result));
+            Ok(Answered { answer: Answer::Result(result), subscription })
         }
         Ok(Reply::Mcp(answer, _)) => {
             finish(Outcome::Error, &|details| {

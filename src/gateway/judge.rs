@@ -8,11 +8,13 @@ use smol_str::SmolStr;
 
 use super::Visit;
 use super::bookkeeping::Reservation;
+use super::fleet::OwnTurn;
 use super::resolve::{Attempt, Outbound};
-use crate::audit::Details;
+use crate::audit::{AuditUnavailable, Details};
 use crate::json::write_serialized;
 use crate::meter::Approval;
 use crate::policy::{Cause, Given, Purpose, Question, Ruling, reason};
+use crate::store::Lock;
 
 /// Proof that Cedar allowed exactly this message.
 pub struct Permit {
@@ -136,6 +138,35 @@ impl Permit {
 }
 
 impl Visit {
+    /// Among replicas, an attempt that meets a budget or an approval is decided and recorded under their lock.
+    pub(super) async fn turn_for(&self, attempt: &Attempt<'_>) -> Result<OwnTurn, AuditUnavailable> {
+        let is_metered = || {
+            self.snapshot
+                .policies
+                .slice(self.caller.principal(), attempt.action)
+                .is_some_and(|slice| slice.is_metered())
+        };
+        if !self.gateway.is_replica() || attempt.outbound.is_err() || !is_metered() {
+            return Ok(OwnTurn::NONE);
+        }
+        if let Ok(Outbound::Server(request)) = &attempt.outbound
+            && let Some((paid, receipt)) = request.resumed.as_ref().and_then(|resumed| resumed.paid.as_ref())
+        {
+            let lifetime = self
+                .snapshot
+                .upstreams
+                .servers
+                .get(&request.server)
+                .map(|server| server.limits().input_timeout);
+            let is_first = self
+                .gateway
+                .is_first_use(&["receipt", paid], lifetime.unwrap_or_default() + Duration::from_mins(1))
+                .await?;
+            receipt.is_used.store(!is_first, std::sync::atomic::Ordering::Relaxed);
+        }
+        self.gateway.take_turn(Lock::Meters).await
+    }
+
     pub(super) fn given(&self) -> Given<'_> {
         Given { endpoint: &self.endpoint.key, auth: self.caller.auth() }
     }

@@ -13,7 +13,7 @@ use crate::policy::Accepted;
 use crate::store::{Change, ReadStore, StoreError, Table, get_json, read_table};
 
 const ACCEPTED_KEY: &str = "accepted_policies";
-const MANAGED_KEY: &str = "managed";
+pub(super) const MANAGED_KEY: &str = "managed";
 
 type ByServer = BTreeMap<SmolStr, Arc<ServerDefinitions>>;
 
@@ -37,6 +37,17 @@ impl Known {
             }
         }
         Ok(known)
+    }
+
+    /// With the pins and the admin API's additions as they are stored now.
+    pub(super) async fn with_shared(mut self, store: &dyn ReadStore) -> Result<Known, StoreError> {
+        self.managed = get_json(store, Table::Meta, MANAGED_KEY).await?.unwrap_or_default();
+        for (key, text) in read_table(store, Table::Pins).await? {
+            if self.pins.get(&*key).is_none_or(|pins| pins.text != text) {
+                replace(&mut self.pins, &key.into(), &Json::parse(&text).map_err(StoreError::failed)?);
+            }
+        }
+        Ok(self)
     }
 
     /// Returns whether this is news.

@@ -61,13 +61,11 @@ impl Live {
         token
     }
 
-    pub fn cancel_call(&self, id: &Id) {
+    /// Returns whether such a call runs here.
+    pub fn cancel_call(&self, id: &Id) -> bool {
         let calls = self.calls.lock();
-        calls
-            .iter()
-            .filter(|(own, _)| own == id)
-            .filter_map(|(_, token)| token.upgrade())
-            .for_each(|token| token.cancel());
+        let tokens = calls.iter().filter(|(own, _)| own == id).filter_map(|(_, token)| token.upgrade());
+        tokens.map(|token| token.cancel()).count() > 0
     }
 
     pub fn new_question(&self) -> Question<'_> {
@@ -76,10 +74,29 @@ impl Live {
         Question { live: self, number, answer }
     }
 
-    /// An answer to no open question is ignored.
-    pub fn answer_question(&self, id: &Id, answer: Answer) {
+    /// Returns whether that question is open here.
+    pub fn answer_question(&self, id: &Id, answer: Answer) -> bool {
         let number = id.as_json().as_i64().map(i64::unsigned_abs);
-        number.and_then(|number| self.questions.lock().remove(&number)).map(|sender| sender.send(answer));
+        number
+            .and_then(|number| self.questions.lock().remove(&number))
+            .map(|sender| sender.send(answer))
+            .is_some()
+    }
+
+    pub fn has_notices(&self) -> bool {
+        self.outbox.capacity() < NOTICE_BACKLOG
+    }
+
+    /// Whether a stream of this process is reading the notices.
+    pub fn is_heard(&self) -> bool {
+        self.notices.try_lock().is_err()
+    }
+
+    pub fn take_unheard(&self) -> Vec<Notice> {
+        self.notices
+            .try_lock()
+            .map(|mut notices| std::iter::from_fn(|| notices.try_recv().ok()).collect())
+            .unwrap_or_default()
     }
 
     /// Each notice goes to one stream: the newest, since an older one may be dead without our knowing.

@@ -120,6 +120,19 @@ impl Loader {
         Ok(spawn_blocking(move || Snapshot::build(survey, Some(&running))).await??)
     }
 
+    /// The same with other stored state, whose servers may need other secrets.
+    pub(super) async fn revise(
+        &self,
+        running: &Arc<Snapshot>,
+        known: Known,
+    ) -> Result<(Snapshot, Problems), LoadError> {
+        let secrets = match known.managed.resources == running.known.managed.resources {
+            true => running.upstreams.secrets.clone(),
+            false => self.read_secrets(&running.files, &known, Some(running), false).await,
+        };
+        self.rebuild(Arc::clone(running), known, secrets).await
+    }
+
     /// The Cedar schema, which does not depend on the policies being valid.
     pub async fn schema(&self, known: Known, ask: Ask) -> Result<String, LoadError> {
         let Survey { config, mut known, mut problems, .. } = self.survey(known, None, ask).await?;

@@ -9,6 +9,7 @@ mod continuation;
 mod custody;
 mod discovery;
 mod dispatch;
+mod fleet;
 mod flood;
 mod judge;
 mod known;
@@ -37,6 +38,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -45,6 +47,7 @@ use tokio_util::task::TaskTracker;
 pub use approvals::Shelf;
 pub use content::List;
 pub use dispatch::{Answered, Delivery, Event, Exchange};
+pub use fleet::{LONGEST_LAG, Message, RELOAD_KEY};
 pub use known::Known;
 pub use live::{Live, MAX_SUBSCRIPTIONS};
 pub use loader::{Ask, Loader, Survey};
@@ -65,7 +68,7 @@ use crate::config::Problems;
 use crate::identity::Logins;
 use crate::keyring::Keyring;
 use crate::meter::Meters;
-use crate::store::{Store, Table, get};
+use crate::store::{PostgresStore, ReadStore, Store, Table, get};
 use crate::telemetry::Telemetry;
 use crate::upstream::Health;
 
@@ -79,6 +82,8 @@ pub struct Gateway {
     watchers: tokio::sync::Mutex<discovery::Watchers>,
     swaps: watch::Sender<()>,
     pub store: Arc<dyn Store>,
+    /// Only on a shared store.
+    fleet: Option<fleet::Fleet>,
     pub audit: Audit,
     custody: custody::Custody,
     audit_writer: tokio::sync::Mutex<Option<JoinHandle<()>>>,
@@ -96,6 +101,8 @@ pub struct Gateway {
     /// Work that outlives its request, and that a shutdown waits for.
     tasks: TaskTracker,
     pub stopping: CancellationToken,
+    /// Once the calls in flight have ended too.
+    closed: CancellationToken,
     /// Asks whoever runs the gateway to stop it and start again.
     pub restarting: CancellationToken,
 }
@@ -114,6 +121,7 @@ impl Gateway {
         tokio::spawn(Arc::clone(&gateway).tidy());
         tokio::spawn(Arc::clone(&gateway).follow_secrets());
         gateway.look_after_audit();
+        gateway.follow_fleet();
         Ok((gateway, problems))
     }
 
@@ -125,8 +133,23 @@ impl Gateway {
     ) -> Result<Arc<Gateway>, LoadError> {
         let keyring = Keyring::read_or_create(loader.dir(), &*store).await?;
         let (meters, shelf) = (Meters::new(&keyring), Shelf::new(&keyring));
-        bookkeeping::restore_charges(&*store, &meters).await?;
-        shelf.read_all(&*store).await?.into_iter().for_each(|approval| meters.lock().approvals.put(approval));
+        // Of one moment, so that what the journal brings afterwards is taken in exactly once.
+        let moment = OptionFuture::from(store.shared().map(PostgresStore::moment)).await.transpose()?;
+        let fleet = store
+            .shared()
+            .zip(moment.as_ref())
+            .map(|(store, moment)| fleet::Fleet::new(store, &keyring, moment.journal_seq));
+        let stored = moment.as_ref().map_or(&*store as &dyn ReadStore, |moment| moment);
+        bookkeeping::restore_charges(stored, &meters).await?;
+        shelf.read_all(stored).await?.into_iter().for_each(|approval| meters.lock().approvals.put(approval));
+        let (logins, continuations) = match &fleet {
+            Some(_) => (
+                Logins::sealed_with(&keyring.derive("logins")),
+                Continuations::shared(&keyring.derive("continuations")),
+            ),
+            None => Default::default(),
+        };
+        fleet.iter().for_each(|_| snapshot.rates.share());
         let (audit, audit_writer) = Audit::open(Arc::clone(&store), &keyring).await?;
         if get(&*store, Table::Configurations, &snapshot.digest).await?.is_none() {
             audit.later(None, Vec::from_iter(snapshot.described.changes_from(None)));
@@ -136,7 +159,8 @@ impl Gateway {
             snapshot: ArcSwap::from_pointee(snapshot),
             watchers: Default::default(),
             swaps: watch::Sender::new(()),
-            sessions: SessionTable::read(&*store, audit.clone()).await?,
+            sessions: SessionTable::read(stored, audit.clone(), fleet.is_some()).await?,
+            fleet,
             meters,
             keyring,
             shelf,
@@ -146,12 +170,13 @@ impl Gateway {
             audit_writer: Some(audit_writer).into(),
             floods: Floods::default(),
             strangers: Default::default(),
-            logins: Logins::default(),
+            logins,
             using_link: Default::default(),
             telemetry: Arc::default(),
-            continuations: Continuations::default(),
+            continuations,
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
+            closed: CancellationToken::new(),
             restarting: CancellationToken::new(),
         }))
     }
@@ -173,7 +198,7 @@ impl Gateway {
             .servers
             .values()
             .any(|server| matches!(server.health(), Health::Untried));
-        !untried && self.audit.is_available() && !self.stopping.is_cancelled()
+        !untried && self.is_in_step() && self.audit.is_available() && !self.stopping.is_cancelled()
     }
 
     /// Lets the calls in flight end, then puts every row on disk.
@@ -199,6 +224,7 @@ impl Gateway {
         if let Some(writer) = self.audit_writer.lock().await.take() {
             drop(writer.await);
         }
+        self.leave_fleet().await;
     }
 
     async fn follow_secrets(self: Arc<Gateway>) {
@@ -233,6 +259,7 @@ impl Gateway {
             self.sessions.store_last_use();
             self.drop_expired_approvals();
             drop(snapshot);
+            self.tidy_fleet().await;
             if let Err(error) = self.drop_expired_charges().await {
                 tracing::debug!("expired charges stay for now: {error}");
             }

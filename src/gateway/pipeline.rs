@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use super::dispatch::{self, Delivery};
+use super::fleet::OwnTurn;
 use super::judge::Denial;
 use super::{Exchange, Gateway, Operation, Refusal, RefusalKind, Session, Snapshot, judge, resolve};
 use crate::audit::Outcome;
@@ -32,11 +33,14 @@ impl Visit {
         let mut observation = self.observe(&operation, &mut delivery);
         let attempt = resolve::resolve(&self, operation);
         observation.is_about(attempt.tool.map(|tool| &tool.id), attempt.details.resource_id.as_ref());
-        let permit = match judge::decide(&self, attempt, Purpose::Attempt) {
-            Ok(permit) => permit,
-            Err(denial) => return Err(Box::pin(self.refuse(*denial, observation)).await),
+        let recorded = match self.turn_for(&attempt).await {
+            Ok(turn) => match judge::decide(&self, attempt, Purpose::Attempt) {
+                Ok(permit) => self.record(permit, turn).await,
+                Err(denial) => return Err(Box::pin(self.refuse(*denial, turn, observation)).await),
+            },
+            Err(unavailable) => Err(unavailable.into()),
         };
-        match self.record(permit).await {
+        match recorded {
             Ok(recorded) => Ok(dispatch::start(self, recorded, delivery, observation)),
             Err(refusal) => {
                 observation.end(Outcome::Error, Some(refusal.reason.clone()));
@@ -61,8 +65,10 @@ impl Visit {
     }
 
     /// Operators get the audit's reason, which the caller is not always told.
-    async fn refuse(&self, denial: Denial, mut observation: Observation) -> Refusal {
+    async fn refuse(&self, denial: Denial, mut turn: OwnTurn, mut observation: Observation) -> Refusal {
         let reason = denial.cause.reason.clone();
+        // Only a new request for approval is something that the next turn must see.
+        denial.new_request.is_none().then(|| turn.leave());
         let refusal = self.record_denial(denial).await;
         refusal.audit_seq.into_iter().for_each(|seq| observation.note_audit_row(seq));
         match refusal.kind {

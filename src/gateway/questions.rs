@@ -20,6 +20,7 @@ impl Visit {
             Attempt::new(&visit, Action::Server(action, server), subject, Ok(Outbound::Nothing));
         (attempt.details.action, attempt.details.resource_id) =
             (Some(action.name().into()), Some(server.clone()));
+        let turn = visit.turn_for(&attempt).await?;
         let (details, _, mut reservation) = match judge::decide(
             &visit,
             Attempt { event: event::CLIENT_INPUT, ..attempt },
@@ -33,6 +34,7 @@ impl Visit {
             .audit
             .record(visit.entry(event::CLIENT_INPUT, Outcome::Ok, details), reservation.effects()?)
             .await?;
+        turn.end().await?;
         reservation.set_out(self.peer.inputs.has(kind));
         if self.peer.inputs.has(kind) { Ok(()) } else { Err(Refusal::no_input(kind)) }
     }

@@ -1,6 +1,7 @@
 //! Puts a decision on disk before anything follows from it.
 
 use super::bookkeeping::Reservation;
+use super::fleet::OwnTurn;
 use super::judge::{Denial, Permit};
 use super::resolve::Outbound;
 use super::{Refusal, Visit};
@@ -20,10 +21,16 @@ impl Recorded {
 }
 
 impl Visit {
-    pub(super) async fn record(&self, permit: Permit) -> Result<Recorded, Refusal> {
+    pub(super) async fn record(&self, permit: Permit, turn: OwnTurn) -> Result<Recorded, Refusal> {
         let (details, outbound, mut reservation) = permit.into_parts();
         let entry = self.entry(event::CALL_AUTHORIZED, Outcome::Ok, details);
         let call = self.gateway.audit.authorize(entry, reservation.effects()?).await?;
+        if let Err(lost) = turn.end().await {
+            // Another replica may have used the same approval meanwhile, so nothing is given back.
+            reservation.set_out(true);
+            call.fail("audit_unavailable");
+            return Err(lost.into());
+        }
         Ok(Recorded { call, outbound, reservation })
     }
 
@@ -39,7 +46,11 @@ impl Visit {
                     .inspect_err(|_| gateway.meters.lock().approvals.remove(&request))
             }
         };
-        seq.map_or_else(Refusal::from, |seq| Refusal { audit_seq: Some(seq), ..refusal })
+        seq.map_or_else(Refusal::from, |seq| Refusal {
+            audit_seq: Some(seq),
+            audit_chain: gateway.is_replica().then(|| gateway.audit.chain()),
+            ..refusal
+        })
     }
 
     pub(super) fn entry(&self, event_type: &'static str, result: Outcome, details: Details) -> Entry {

@@ -25,6 +25,8 @@ pub struct Refusal {
     pub advice: String,
     pub retry_after: Option<Duration>,
     pub audit_seq: Option<u64>,
+    /// Only among replicas, where a number alone names no row.
+    pub audit_chain: Option<crate::audit::ChainId>,
     /// The id of the request for approval that the call waits for.
     pub approval: Option<SmolStr>,
 }
@@ -208,6 +210,7 @@ impl Refusal {
             advice: advice.to_owned(),
             retry_after: None,
             audit_seq: None,
+            audit_chain: None,
             approval: None,
         }
     }
@@ -223,6 +226,7 @@ impl Refusal {
             .with("status", u64::from(self.status.as_u16()))
             .with("reason", self.reason.clone());
         self.audit_seq.into_iter().for_each(|seq| facts.insert("audit_seq", seq));
+        self.audit_chain.into_iter().for_each(|chain| facts.insert("audit_chain", chain.to_string()));
         let wait = self.retry_after.and_then(|wait| u64::try_from(wait.as_millis() + 1).ok());
         wait.into_iter().for_each(|wait| facts.insert("retry_after_ms", wait));
         self.approval.iter().for_each(|id| facts.insert("approval", id.clone()));

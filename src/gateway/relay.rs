@@ -10,11 +10,13 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::bookkeeping::Reservation;
 use super::continuation::{Resumed, State};
 use super::dispatch::{Line, Trouble};
+use super::fleet::Resumption;
 use super::resolve::ToServer;
-use super::{Refusal, Visit};
+use super::{Gateway, Refusal, Visit};
 use crate::json::{Json, Object};
 use crate::mcp::bridge::{self, InputRequired};
 use crate::mcp::{self, Answer, InputKind, Members};
+use crate::meter::Receipt;
 use crate::object;
 use crate::telemetry::Carrier;
 use crate::upstream::{Ask, Call, Failure, Interim, McpServer, Running, Step};
@@ -46,6 +48,11 @@ impl Relay<'_> {
             None => self.start(None, None),
             Some(Resumed { responses, state: State::Upstream { state, asked }, .. }) => {
                 self.start(responses.and_then(|all| responses_to(asked, all)), state)
+            }
+            Some(Resumed { responses, state: State::Held(handle), .. })
+                if !self.visit.gateway.continuations.is_own(&handle) =>
+            {
+                return Box::pin(self.run_elsewhere(handle, responses)).await;
             }
             Some(Resumed { responses, state: State::Held(handle), .. }) => {
                 let held =
@@ -79,6 +86,25 @@ impl Relay<'_> {
             running = self.start(Box::pin(self.gather(&required)).await?, required.state);
         }
         Err(Failure::Malformed("it keeps asking for input").into())
+    }
+
+    async fn run_elsewhere(&self, handle: SmolStr, responses: Option<Json>) -> Result<Answer, Trouble> {
+        let (held, patience) = (
+            (&self.visit.caller.principal().owner, handle),
+            self.server.limits().timeout + super::fleet::LONGEST_LAG,
+        );
+        match self
+            .visit
+            .gateway
+            .resume_elsewhere(held, responses, self.reservation.receipt(), patience)
+            .await
+            .ok_or(Failure::Timeout)?
+        {
+            Resumption::Result(text) => Ok(Answer::Result(text.into())),
+            Resumption::Error(text) => Ok(Answer::Error(text.into())),
+            Resumption::Gone => Err(Refusal::state_used().into()),
+            Resumption::Failed(cause) => Err(Failure::Broken(cause).into()),
+        }
     }
 
     fn start(&self, responses: Option<Json>, state: Option<Json>) -> Running {
@@ -169,8 +195,7 @@ impl Relay<'_> {
         let question =
             Members::default().with("method", ask.kind.method()).with_text("params", ask.params.clone());
         let questions = Members::default().with_text(QUESTION, question.to_bytes());
-        let state =
-            State::Held(continuations.hold(&self.visit.caller.principal().owner, running, ask, lifetime));
+        let state = State::Held(continuations.hold((self.visit, &self.request), running, ask, lifetime));
         let result = Members::default()
             .with("resultType", "input_required")
             .with_text("inputRequests", questions.to_bytes());
@@ -253,6 +278,34 @@ impl Relay<'_> {
             self.line.try_send(mcp::notification("notifications/cancelled", &withdrawal.to_vec()));
         }
         answer
+    }
+}
+
+/// Goes on with a call that is held here, once another replica has decided and recorded its continuation.
+pub async fn resume_for_other(
+    gateway: &Arc<Gateway>,
+    owner: &str,
+    handle: SmolStr,
+    responses: Option<Json>,
+    receipt: Option<Receipt>,
+) -> Resumption {
+    let Some((visit, mut request)) = gateway.continuations.origin_of(owner, &handle).map(|origin| *origin)
+    else {
+        return Resumption::Gone;
+    };
+    let Some(server) = visit.snapshot.upstreams.servers.get(&request.server) else { return Resumption::Gone };
+    request.resumed = Some(Box::new(Resumed { responses, state: State::Held(handle), paid: None }));
+    let (line, reservation) = (Line::default(), Reservation::paid_elsewhere(gateway, receipt));
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    match (Relay { visit: &visit, line: &line, server, request, reservation: &reservation, trace: None })
+        .run()
+        .await
+    {
+        Ok(Answer::Result(result)) => Resumption::Result(text(&result)),
+        Ok(Answer::Error(error)) => Resumption::Error(text(&error)),
+        Err(Trouble::Upstream(failure)) => Resumption::Failed(failure.to_string()),
+        Err(Trouble::Database(_)) => Resumption::Gone,
+        Err(Trouble::Refused(refusal)) => Resumption::Failed(refusal.reason.into()),
     }
 }
 

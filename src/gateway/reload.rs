@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::discovery::Watchers;
-use super::{Ask, Gateway, Snapshot};
+use super::fleet::{OwnTurn, RELOAD_KEY};
+use super::{Ask, Gateway, Known, Snapshot};
 use crate::audit::{Audit, AuditUnavailable, Entry, Outcome, event};
 use crate::config::{Problems, Severity};
-use crate::store::StoreError;
+use crate::store::{Change, Lock, StoreError, Table};
 
 /// How long a start or a reload waits for a server's tools before it goes on with those that it knows.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
@@ -22,6 +23,11 @@ pub enum LoadError {
     Audit(#[from] AuditUnavailable),
     #[error("loading failed: {0}")]
     Crashed(#[from] tokio::task::JoinError),
+}
+
+pub(super) struct ConfigurationLock<'a> {
+    watchers: tokio::sync::MutexGuard<'a, Watchers>,
+    _turn: OwnTurn,
 }
 
 impl From<Problems> for LoadError {
@@ -40,21 +46,37 @@ impl LoadError {
 }
 
 impl Gateway {
+    /// Only its holder makes the next snapshot, on any replica, and from the newest stored state.
+    pub(super) async fn lock_configuration(self: &Arc<Gateway>) -> Result<ConfigurationLock<'_>, LoadError> {
+        let mut watchers = self.watchers.lock().await;
+        let turn = self.take_turn(Lock::Configuration).await?;
+        self.follow_configuration(&mut watchers).await?;
+        Ok(ConfigurationLock { watchers, _turn: turn })
+    }
+
     /// Calls in flight finish on the snapshot that they began with. Returns the warnings.
     pub async fn reload(self: &Arc<Gateway>) -> Result<Problems, LoadError> {
-        let mut watchers = self.watchers.lock().await;
+        // The new files may be what lets this replica follow the others again.
+        let mut lock = ConfigurationLock {
+            watchers: self.watchers.lock().await,
+            _turn: self.take_turn(Lock::Configuration).await?,
+        };
+        let (next, problems) = self.load_files(self.known_now().await?, Ask::Everyone(PATIENCE)).await?;
+        let entry = Entry::by_operator(event::CONFIG_RELOAD, &next.digest, None);
+        if self.is_replica() {
+            self.audit.later(None, vec![Change::put(Table::Meta, RELOAD_KEY, Vec::new())]);
+        }
+        self.swap(&mut lock, next, entry, &problems).await?;
+        drop(lock);
+        self.wait_for_others().await;
+        tracing::info!("reloaded");
+        Ok(problems)
+    }
+
+    pub(super) async fn load_files(&self, known: Known, ask: Ask) -> Result<(Snapshot, Problems), LoadError> {
         let running = self.snapshot();
-        match self
-            .loader
-            .load(running.known.clone(), Some(Arc::clone(&running)), Ask::Everyone(PATIENCE))
-            .await
-        {
-            Ok((next, problems)) => {
-                let entry = Entry::by_operator(event::CONFIG_RELOAD, &next.digest, None);
-                self.swap(&mut watchers, next, entry, &problems).await?;
-                tracing::info!("reloaded");
-                Ok(problems)
-            }
+        match self.loader.load(known, Some(Arc::clone(&running)), ask).await {
+            Ok(loaded) => Ok(loaded),
             Err(error) => {
                 tracing::error!("not reloaded, so the running configuration stays: {}", error.summary());
                 let mut entry = Entry::by_operator(event::CONFIG_RELOAD, &running.digest, None);
@@ -73,13 +95,16 @@ impl Gateway {
         }
         // Outside the lock, since Vault may be slow.
         let secrets = self.loader.read_secrets(&before.files, &before.known, Some(&before), false).await;
-        let mut watchers = self.watchers.lock().await;
         let changed = secrets.iter().filter(|(name, value)| {
             before.upstreams.secrets.get(*name).map(Result::as_ref).and_then(Result::ok)
                 != value.as_ref().ok()
         });
         let changed = Vec::from_iter(changed.map(|(name, _)| name.as_str())).join(", ");
-        if changed.is_empty() || !Arc::ptr_eq(&before, &self.snapshot()) {
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let mut watchers = self.lock_configuration().await?;
+        if !Arc::ptr_eq(&before, &self.snapshot()) {
             return Ok(());
         }
         let (next, problems) =
@@ -91,7 +116,7 @@ impl Gateway {
     /// The row comes first, so that no call names a configuration that the audit has not seen start.
     pub(super) async fn swap(
         self: &Arc<Gateway>,
-        watchers: &mut Watchers,
+        lock: &mut ConfigurationLock<'_>,
         next: Snapshot,
         entry: Entry,
         problems: &Problems,
@@ -99,7 +124,13 @@ impl Gateway {
         let running = self.snapshot();
         self.audit.record(entry, next.changes_from(&running.known, Some(&running.described))).await?;
         drop(running);
+        self.install(&mut lock.watchers, next, problems);
+        Ok(())
+    }
+
+    pub(super) fn install(self: &Arc<Gateway>, watchers: &mut Watchers, next: Snapshot, problems: &Problems) {
         record_held_tools(&self.audit, Some(&self.snapshot()), &next);
+        self.is_replica().then(|| next.rates.share());
         let replaced = self.snapshot.swap(Arc::new(next));
         self.swaps.send_replace(());
         watchers.follow(self);
@@ -109,7 +140,6 @@ impl Gateway {
             .for_each(|problem| tracing::warn!("{problem}"));
         // Freeing a large snapshot takes long enough to delay calls.
         tokio::task::spawn_blocking(move || drop(replaced));
-        Ok(())
     }
 }
 

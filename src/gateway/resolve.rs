@@ -206,7 +206,11 @@ impl<'a> Attempt<'a> {
 
 impl Outbound {
     pub fn receipt(&self) -> Option<&Arc<Receipt>> {
-        if let Outbound::Server(request) = self { request.resumed.as_ref()?.receipt.as_ref() } else { None }
+        if let Outbound::Server(request) = self {
+            Some(&request.resumed.as_ref()?.paid.as_ref()?.1)
+        } else {
+            None
+        }
     }
 }
 

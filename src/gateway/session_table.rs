@@ -1,7 +1,7 @@
 //! The open sessions: held in memory, and written through to the store.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -16,7 +16,7 @@ use super::listing::FixedTools;
 use crate::audit::Audit;
 use crate::json::Json;
 use crate::mcp::{Inputs, LogLevel, Peer, Revision};
-use crate::store::{Change, ReadStore, StoreError, Table, read_table};
+use crate::store::{Change, ReadStore, StoreError, Table, get, read_table};
 
 pub struct Session {
     pub id: SmolStr,
@@ -31,6 +31,7 @@ pub struct Session {
     /// Unix milliseconds. Writing each use would add a change to every call, so the store lags.
     last_use: AtomicI64,
     stored_use: AtomicI64,
+    was_stored_here: AtomicBool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +45,13 @@ struct Stored {
     /// The digest under which its tools are stored, once for all sessions that have the same.
     tools: SmolStr,
     last_use: i64,
+    /// To another replica, a later use of a session that it does not know is one that has ended meanwhile.
+    #[serde(default)]
+    is_new: bool,
 }
+
+/// By digest.
+pub type ToolSets = HashMap<SmolStr, Arc<FixedTools>>;
 
 pub struct SessionTable(Mutex<Sessions>);
 
@@ -52,35 +59,57 @@ pub struct SessionTable(Mutex<Sessions>);
 pub struct Sessions {
     by_id: HashMap<SmolStr, Arc<Session>>,
     by_principal: HashMap<SmolStr, Vec<Arc<Session>>>,
-    users_of_tools: HashMap<SmolStr, usize>,
+    users_of_tools: HashMap<SmolStr, (Arc<FixedTools>, usize)>,
     audit: Audit,
+    /// Another replica may be opening a session with the tools that this one would delete.
+    keeps_tools: bool,
 }
 
 impl SessionTable {
-    pub async fn read(store: &dyn ReadStore, audit: Audit) -> Result<SessionTable, StoreError> {
-        let mut tool_sets = HashMap::default();
-        for (digest, text) in read_table(store, Table::SessionTools).await? {
-            tool_sets
-                .insert(digest, Arc::new(FixedTools::new(&Json::parse(&text).map_err(StoreError::failed)?)));
-        }
+    pub async fn read(
+        store: &dyn ReadStore,
+        audit: Audit,
+        keeps_tools: bool,
+    ) -> Result<SessionTable, StoreError> {
         let (by_id, by_principal, users_of_tools) = Default::default();
-        let mut sessions = Sessions { by_id, by_principal, users_of_tools, audit };
-        for (id, text) in read_table(store, Table::Sessions).await? {
-            let stored: Stored = serde_json::from_slice(&text).map_err(StoreError::failed)?;
-            let parts = tool_sets.get(stored.tools.as_str()).cloned().zip(Revision::parse(&stored.revision));
-            let (tools, revision) =
-                parts.ok_or_else(|| StoreError::failed("a stored session is incomplete"))?;
-            let peer = Peer { revision, inputs: stored.inputs, log_level: stored.log_level };
-            sessions.add(Arc::new(Session::new(
-                id.into(),
-                (stored.principal, stored.owner),
-                stored.endpoint,
-                peer,
-                tools,
-                stored.last_use,
-            )));
+        let table =
+            SessionTable(Mutex::new(Sessions { by_id, by_principal, users_of_tools, audit, keeps_tools }));
+        let stored = read_table(store, Table::Sessions).await?;
+        let tools = table
+            .tools_for(
+                &Vec::from_iter(
+                    stored.iter().map(|(id, text)| Change::put(Table::Sessions, id, text.clone())),
+                ),
+                store,
+            )
+            .await?;
+        for (id, text) in stored {
+            let session =
+                serde_json::from_slice::<Stored>(&text).ok().and_then(|stored| stored.revive(&id, &tools));
+            table.lock().add(session.ok_or_else(|| StoreError::failed("a stored session is incomplete"))?);
         }
-        Ok(SessionTable(Mutex::new(sessions)))
+        Ok(table)
+    }
+
+    /// The tools of the sessions among these changes that are not known here.
+    pub async fn tools_for(&self, changes: &[Change], store: &dyn ReadStore) -> Result<ToolSets, StoreError> {
+        let mut sets = ToolSets::default();
+        let stored =
+            changes.iter().filter(|change| change.table == Table::Sessions).flat_map(|change| &change.value);
+        for Stored { tools: digest, .. } in
+            Vec::from_iter(stored.filter_map(|text| serde_json::from_slice(text).ok()))
+        {
+            let in_use = self.lock().users_of_tools.get(&digest).map(|(tools, _)| Arc::clone(tools));
+            let tools = match in_use.or_else(|| sets.get(&digest).cloned()) {
+                Some(tools) => tools,
+                None => match get(store, Table::SessionTools, &digest).await? {
+                    Some(text) => Arc::new(FixedTools::new(&Json::parse(&text).map_err(StoreError::failed)?)),
+                    None => continue,
+                },
+            };
+            sets.insert(digest, tools);
+        }
+        Ok(sets)
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Sessions> {
@@ -100,7 +129,7 @@ impl SessionTable {
             .by_id
             .values()
             .filter(|session| session.last_use.load(Relaxed) != session.stored_use.load(Relaxed));
-        sessions.audit.later(None, used.map(|session| session.to_change()).collect::<Vec<_>>());
+        sessions.audit.later(None, used.map(|session| session.to_change(false)).collect::<Vec<_>>());
     }
 }
 
@@ -123,7 +152,7 @@ impl Sessions {
     }
 
     pub fn open(&mut self, session: &Arc<Session>) {
-        let mut changes = vec![session.to_change()];
+        let mut changes = vec![session.to_change(true)];
         if !self.users_of_tools.contains_key(&session.tools.digest) {
             changes.push(Change::put(Table::SessionTools, &session.tools.digest, session.tools.text.clone()));
         }
@@ -131,29 +160,85 @@ impl Sessions {
         self.audit.later(None, changes);
     }
 
+    pub fn matching(&self, is_wanted: impl Fn(&Session) -> bool) -> Vec<Arc<Session>> {
+        self.by_id.values().filter(|session| is_wanted(session)).cloned().collect()
+    }
+
     pub fn end(&mut self, session: &Session) {
-        if self.by_id.remove(&session.id).is_none() {
-            return;
+        if let Some(changes) = self.remove(&session.id) {
+            self.audit.later(None, changes);
         }
+    }
+
+    /// Takes in what another replica has stored. `None` means that it has ended the session.
+    pub fn follow(&mut self, id: &str, text: Option<&[u8]>, tools: &ToolSets) {
+        match (self.by_id.get(id).cloned(), text.and_then(|text| serde_json::from_slice::<Stored>(text).ok()))
+        {
+            // A use that this replica stored at the same moment would bring it back.
+            (Some(session), None) if session.was_stored_here.load(Relaxed) => self.end(&session),
+            (Some(_), None) => drop(self.remove(id)),
+            (Some(session), Some(stored)) => {
+                session.peer.lock().log_level = stored.log_level;
+                [&session.last_use, &session.stored_use]
+                    .iter()
+                    .for_each(|time| _ = time.fetch_max(stored.last_use, Relaxed));
+            }
+            (None, stored) => stored
+                .filter(|stored| stored.is_new)
+                .and_then(|stored| stored.revive(id, tools))
+                .into_iter()
+                .for_each(|new| self.add(new)),
+        }
+    }
+
+    /// Returns what the store must forget.
+    fn remove(&mut self, id: &str) -> Option<Vec<Change>> {
+        let session = self.by_id.remove(id)?;
         session.ended.cancel();
-        self.by_principal
-            .entry(session.principal.clone())
-            .or_default()
-            .retain(|other| other.id != session.id);
-        let mut changes = vec![Change::delete(Table::Sessions, &session.id)];
-        let digest = &session.tools.digest;
-        if let Some(users) = self.users_of_tools.remove(digest).filter(|users| *users > 1) {
-            self.users_of_tools.insert(digest.clone(), users - 1);
-        } else {
-            changes.push(Change::delete(Table::SessionTools, digest));
+        let others = self
+            .by_principal
+            .remove(&session.principal)
+            .map(|all| Vec::from_iter(all.into_iter().filter(|other| other.id != id)));
+        self.by_principal.extend(
+            others.filter(|others| !others.is_empty()).map(|others| (session.principal.clone(), others)),
+        );
+        let (mut changes, digest) = (vec![Change::delete(Table::Sessions, id)], &session.tools.digest);
+        match self.users_of_tools.get_mut(digest) {
+            Some((_, users @ 2..)) => *users -= 1,
+            _ => {
+                self.users_of_tools.remove(digest);
+                changes.extend((!self.keeps_tools).then(|| Change::delete(Table::SessionTools, digest)));
+            }
         }
-        self.audit.later(None, changes);
+        Some(changes)
     }
 
     fn add(&mut self, session: Arc<Session>) {
-        *self.users_of_tools.entry(session.tools.digest.clone()).or_default() += 1;
+        self.users_of_tools
+            .entry(session.tools.digest.clone())
+            .or_insert_with(|| (Arc::clone(&session.tools), 0))
+            .1 += 1;
         self.by_principal.entry(session.principal.clone()).or_default().push(Arc::clone(&session));
         self.by_id.insert(session.id.clone(), session);
+    }
+}
+
+impl Stored {
+    fn revive(self, id: &str, tools: &ToolSets) -> Option<Arc<Session>> {
+        let peer = Peer {
+            revision: Revision::parse(&self.revision)?,
+            inputs: self.inputs,
+            log_level: self.log_level,
+        };
+        let tools = Arc::clone(tools.get(&self.tools)?);
+        Some(Arc::new(Session::new(
+            id.into(),
+            (self.principal, self.owner),
+            self.endpoint,
+            peer,
+            tools,
+            self.last_use,
+        )))
     }
 }
 
@@ -179,6 +264,7 @@ impl Session {
             tools,
             last_use,
             stored_use,
+            was_stored_here: false.into(),
         }
     }
 
@@ -202,7 +288,8 @@ impl Session {
         self.last_use.store(Timestamp::now().as_millisecond(), Relaxed);
     }
 
-    fn to_change(&self) -> Change {
+    fn to_change(&self, is_new: bool) -> Change {
+        self.was_stored_here.store(true, Relaxed);
         let last_use = self.last_use.load(Relaxed);
         self.stored_use.store(last_use, Relaxed);
         let (principal, endpoint, tools) =
@@ -217,6 +304,7 @@ impl Session {
             log_level,
             tools,
             last_use,
+            is_new,
         };
         Change::put_json(Table::Sessions, &self.id, &stored)
     }

@@ -11,6 +11,7 @@ use crate::audit::{Outcome, event};
 use crate::config::SessionSettings;
 use crate::digest::random_hex;
 use crate::policy::{Action, Purpose, reason};
+use crate::store::Lock;
 
 const ID_BYTES: usize = 16;
 
@@ -35,16 +36,20 @@ impl Visit {
             tools,
             now,
         ));
+        let mut turn = self.gateway.take_turn(Lock::Meters).await?;
         let details = match self.admit(&session) {
             Ok(permit) => permit.into_details(),
-            Err(denial) => return Err(self.record_denial(*denial).await),
+            Err(denial) => {
+                turn.leave();
+                return Err(self.record_denial(*denial).await);
+            }
         };
         let recorded = self
             .gateway
             .audit
             .record(self.entry(event::SESSION_OPEN, Outcome::Ok, details), Vec::new())
             .await;
-        recorded.inspect_err(|_| self.gateway.sessions.lock().end(&session))?;
+        recorded.and(turn.end().await).inspect_err(|_| self.gateway.sessions.lock().end(&session))?;
         Ok(session)
     }
 

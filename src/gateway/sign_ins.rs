@@ -31,7 +31,11 @@ impl Gateway {
     pub async fn sign_in_by_link(&self, text: &str, source: IpAddr) -> Result<Caller, Rejection> {
         let link = Link::open(&self.keyring, text).ok_or(Rejection::Invalid("the link is not ours"))?;
         let (_one_at_a_time, spent) = (self.using_link.lock().await, SpentTickets(&*self.store));
-        if link.ticket.has_ended() || spent.has(&link.ticket).await? {
+        let is_first = self
+            .is_first_use(&["link", text], std::time::Duration::from_mins(1))
+            .await
+            .map_err(|_| Rejection::StoreDown)?;
+        if !is_first || link.ticket.has_ended() || spent.has(&link.ticket).await? {
             return Err(Rejection::Stale("the link has been used, or has expired"));
         }
         self.sign_in_with(link.proof, "link", source, spent.spend(&link.ticket).await?).await

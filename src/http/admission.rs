@@ -53,8 +53,22 @@ pub struct Refused {
 }
 
 pub async fn admit(gateway: Arc<Gateway>, head: &Parts) -> Result<Visit, Box<Refused>> {
+    // The metrics are most wanted while the database is away.
+    if gateway.is_replica() && head.uri.path() != "/metrics" {
+        let session = head.headers.get(crate::mcp::SESSION_HEADER).and_then(|id| id.to_str().ok());
+        let unsure = || {
+            Refused::new(StatusCode::SERVICE_UNAVAILABLE, "This replica cannot confirm that it is current")
+        };
+        Box::pin(gateway.get_in_step(session)).await.then_some(()).ok_or_else(unsure)?;
+    }
     let arrival = Arrival::new(&gateway, head)?;
     let caller = arrival.identify().await.map_err(|rejection| arrival.refuse(&rejection))?;
+    // Without its signature, which has more than one valid form.
+    if let Some((proof, _)) =
+        arrival.dpop_proof().filter(|_| gateway.is_replica()).and_then(|proof| proof.rsplit_once('.'))
+    {
+        arrival.use_once(&["proof", proof]).await?;
+    }
     let snapshot = arrival.snapshot;
     let endpoint = match head.uri.path().strip_prefix("/api/mcp/") {
         Some(key) => snapshot.catalog.endpoints.get(key),
@@ -136,6 +150,15 @@ impl<'a> Arrival<'a> {
             || format!("{}://{}", self.connection.scheme, self.header(&HOST).unwrap_or_default()),
             |public| public.0.clone(),
         )
+    }
+
+    /// Refuses what another replica has seen used. Nothing of this kind is valid for three minutes.
+    pub async fn use_once(&self, what: &[&str]) -> Result<(), Box<Refused>> {
+        match self.gateway.is_first_use(what, Duration::from_mins(3)).await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(self.refuse(&Rejection::Invalid("it has been used before"))),
+            Err(_) => Err(self.refuse(&Rejection::StoreDown)),
+        }
     }
 
     pub fn dpop_proof(&self) -> Option<&'a str> {

@@ -57,6 +57,7 @@ async fn login(gateway: Arc<Gateway>, request: Request) -> Result<Value, Box<Ref
             .logins
             .endorse(directory, assertion, field("nonce"))
             .map_err(|rejection| arrival.refuse(&rejection))?;
+        arrival.use_once(&["endorsed", field("nonce")]).await?;
         return Ok(json!({"client_assertion": assertion, "agent_id": principal.id()}));
     }
 
@@ -65,6 +66,11 @@ async fn login(gateway: Arc<Gateway>, request: Request) -> Result<Value, Box<Ref
         gateway.logins.issue(directory, assertion, proof, presented)
     });
     let (principal, token) = issued.map_err(|rejection| arrival.refuse(&rejection))?;
+    // Its signature has just been checked.
+    let claims = jsonwebtoken::dangerous::insecure_decode::<Value>(assertion)
+        .map(|token| token.claims)
+        .unwrap_or_default();
+    arrival.use_once(&["redeemed", claims.get("nonce").and_then(Value::as_str).unwrap_or(assertion)]).await?;
     let details = Details { source: Some(arrival.source), ..Details::default() };
     let (actor, config) = (principal.actor.clone(), arrival.snapshot.digest.clone());
     let recorded = gateway.audit.record(

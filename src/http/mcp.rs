@@ -17,7 +17,7 @@ use super::notices;
 use super::response::{Whole, events, json, rejection, with_header};
 use super::sign_in::renewed_cookie;
 use crate::catalog::AGGREGATE_ENDPOINT;
-use crate::gateway::{Delivery, Gateway, Operation, Refusal, RefusalKind, Session, Visit};
+use crate::gateway::{self, Delivery, Gateway, Operation, Refusal, RefusalKind, Session, Visit};
 use crate::json::Json;
 use crate::mcp::{Answer, Body, Id, Inputs, Malformed, Message, Peer, Request, Revision};
 use crate::mcp::{SESSION_HEADER, VERSION_HEADER, code, modern, sse};
@@ -156,14 +156,28 @@ async fn initialize(mut visit: Visit, request: &Request, streams: bool) -> Respo
 
 /// A cancellation or an answer means something only in a session. Nothing else that has no response is acted on.
 fn take_in(visit: &Visit, message: Message) -> Option<()> {
-    let live = &visit.session.as_ref()?.live;
+    let (session, live) = visit.session.as_ref().map(|session| (session.id.clone(), &session.live))?;
     match message {
         Message::Notification { method, mut params } if method == "notifications/cancelled" => {
-            live.cancel_call(&Id::new(params.remove("requestId")?)?);
+            let id = Id::new(params.remove("requestId")?)?;
+            if !live.cancel_call(&id) {
+                visit
+                    .gateway
+                    .tell_others(|| gateway::Message::Cancel { session, id: id.as_json().to_string() });
+            }
         }
         Message::Response { id, body } => {
-            let error = || Some(Answer::Error(body.get("error")?.to_vec().into()));
-            live.answer_question(&id, body.get("result").map(Answer::result).or_else(error)?);
+            let (is_error, body) = body
+                .get("result")
+                .map(|result| (false, result))
+                .or(body.get("error").map(|error| (true, error)))?;
+            if !live.answer_question(
+                &id,
+                if is_error { Answer::Error } else { Answer::Result }(body.to_vec().into()),
+            ) {
+                let (id, body) = (id.as_json().to_string(), body.to_string());
+                visit.gateway.tell_others(|| gateway::Message::Answer { session, id, is_error, body });
+            }
         }
         Message::Notification { .. } | Message::Request(_) => {}
     }

@@ -100,7 +100,13 @@ async fn answer_here(visit: Visit, method: &str, params: Object) -> Whole {
         },
         ("resources/subscribe", _, Some(session)) => return subscribe(visit, &session.live, params).await,
         ("resources/unsubscribe", _, Some(session)) => {
-            params.get("uri").and_then(Json::as_str).map(|uri| session.live.subscriptions.lock().remove(uri));
+            if let Some(uri) = params.get("uri").and_then(Json::as_str) {
+                session.live.subscriptions.lock().remove(uri);
+                visit.gateway.tell_others(|| crate::gateway::Message::Unsubscribe {
+                    session: session.id.clone(),
+                    uri: uri.into(),
+                });
+            }
             Answer::empty()
         }
         _ => Answer::method_not_found(method),

@@ -44,6 +44,11 @@ impl Logins {
     pub const CHALLENGE_LIFETIME: Duration = Duration::from_mins(2);
     pub const TOKEN_LIFETIME: Duration = Duration::from_mins(15);
 
+    /// For replicas, which must open each other's challenges and tokens.
+    pub fn sealed_with(secret: &crate::keyring::Secret) -> Logins {
+        Logins { seal: Seal::new(secret), ..Logins::default() }
+    }
+
     pub fn challenge(&self) -> String {
         self.seal.close("challenge", &random_hex::<12>(), Logins::CHALLENGE_LIFETIME)
     }

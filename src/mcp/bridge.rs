@@ -52,6 +52,18 @@ pub fn input_required(result: &Bytes) -> Result<Option<InputRequired>, &'static 
     Ok(Some(InputRequired { requests, state, rest }))
 }
 
+/// Whether a tool's result says `isError`. Most do not, and are not parsed.
+pub fn reports_failure(result: &Bytes) -> bool {
+    static KEY: std::sync::LazyLock<memmem::Finder<'_>> =
+        std::sync::LazyLock::new(|| memmem::Finder::new(br#""isError""#));
+    let is_true = |at: usize| {
+        let value =
+            result.get(at + KEY.needle().len()..).and_then(|rest| rest.trim_ascii_start().strip_prefix(b":"));
+        value.is_some_and(|value| value.trim_ascii_start().starts_with(b"true"))
+    };
+    KEY.find_iter(result).any(is_true) && !is_success(result)
+}
+
 /// Whether a result is final, and reports no failure.
 pub fn is_success(result: &Bytes) -> bool {
     let says = |members: &Members, key, is_good: fn(Json) -> bool| {

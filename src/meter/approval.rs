@@ -44,7 +44,7 @@ pub enum Status {
 }
 
 /// What is left of an approval once its call has used it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grant {
     pub id: SmolStr,
     pub approver: Option<SmolStr>,

@@ -1,18 +1,19 @@
 //! A charge to a budget, and its stored form.
 
 use bytes::{Buf, BufMut};
+use serde::{Deserialize, Serialize};
 
 /// Stamps order the charges of one account: the millisecond, and below it a serial number.
 pub(super) const SERIAL_BITS: u32 = 20;
 
 /// One budget's total for one value of its `@per`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Account {
     pub book: u64,
     pub key: [u8; 16],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Charge {
     pub account: Account,
     /// The ledger sets it.

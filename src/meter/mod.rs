@@ -16,7 +16,7 @@ pub use budget::{Argument, BudgetSpec, UNIT};
 pub use charge::{Account, Charge, Entry};
 pub use ledger::{Ledger, Sweep};
 pub use per::{Coordinates, Per};
-pub use rate::{RateClock, RateSpec, Rates};
+pub use rate::{RateClock, RateSpec, Rates, Taken};
 pub use tab::{Receipt, Tab};
 
 use crate::keyring::{KeyedHash, Keyring};

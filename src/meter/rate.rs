@@ -1,7 +1,7 @@
 //! Token buckets for `@rate` policies.
 
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -10,6 +10,7 @@ use governor::middleware::NoOpMiddleware;
 use governor::nanos::Nanos;
 use governor::state::keyed::DefaultKeyedStateStore;
 use governor::{Quota, RateLimiter};
+use parking_lot::Mutex;
 use smol_str::SmolStr;
 
 use super::{Coordinates, Per};
@@ -35,7 +36,20 @@ type Key = [Option<SmolStr>; 4];
 struct Rate {
     spec: RateSpec,
     buckets: RateLimiter<Key, DefaultKeyedStateStore<Key>, RateClock, NoOpMiddleware<Nanos>>,
+    /// Only among replicas.
+    exchange: OnceLock<Mutex<Exchange>>,
 }
+
+/// Each replica has the whole bucket, and takes from it what the others have taken from theirs.
+#[derive(Default)]
+struct Exchange {
+    untold: HashMap<Key, u32>,
+    /// What the bucket could not pay yet. It comes before any call.
+    owed: HashMap<Key, u32>,
+}
+
+/// By rate and bucket, the tokens that one replica has taken.
+pub type Taken = Vec<(SmolStr, Key, u32)>;
 
 impl RateSpec {
     /// Reads `100/s` or `5/10m`. The burst starts out as the count.
@@ -74,8 +88,11 @@ impl Rates {
     ) -> Rates {
         let rates = specs.map(|(id, spec)| {
             let same = before.and_then(|before| before.0.get(id)).filter(|rate| rate.spec == spec);
-            let new =
-                || Rate { spec, buckets: RateLimiter::new(spec.quota, Default::default(), clock.clone()) };
+            let new = || Rate {
+                spec,
+                buckets: RateLimiter::new(spec.quota, Default::default(), clock.clone()),
+                exchange: OnceLock::new(),
+            };
             (id.clone(), same.map_or_else(|| Arc::new(new()), Arc::clone))
         });
         Rates(rates.collect())
@@ -83,14 +100,65 @@ impl Rates {
 
     /// Takes a token. If there is none, it says how long until there is.
     pub fn take(&self, id: &str, call: &Coordinates<'_>) -> Option<Duration> {
-        let Rate { spec, buckets } = &**self.0.get(id)?;
-        let empty = buckets.check_key(&spec.per.key(call).map(Option::<&SmolStr>::cloned)).err()?;
-        Some(empty.wait_time_from(buckets.clock().now()))
+        let rate = self.0.get(id)?;
+        let key = rate.spec.per.key(call).map(Option::<&SmolStr>::cloned);
+        let Some(mut exchange) = rate.exchange.get().map(Mutex::lock) else { return rate.take(&key) };
+        let wait =
+            exchange.owed.get_mut(&key).and_then(|owed| rate.pay(&key, owed)).or_else(|| rate.take(&key));
+        wait.is_none().then(|| *exchange.untold.entry(key).or_default() += 1);
+        wait
+    }
+
+    /// From now on, what is taken is noted for the other replicas.
+    pub fn share(&self) {
+        self.0.values().for_each(|rate| _ = rate.exchange.get_or_init(Mutex::default));
+    }
+
+    /// What has been taken here since the last time.
+    pub fn tell(&self) -> Taken {
+        let mut taken = Taken::new();
+        for (id, rate, mut exchange) in
+            self.0.iter().filter_map(|(id, rate)| Some((id, rate, rate.exchange.get()?.lock())))
+        {
+            exchange.owed.retain(|key, owed| rate.pay(key, owed).is_some());
+            taken.extend(exchange.untold.drain().map(|(key, count)| (id.clone(), key, count)));
+        }
+        taken
+    }
+
+    pub fn hear(&self, taken: Taken) {
+        for (id, key, mut count) in taken {
+            let Some((rate, mut exchange)) =
+                self.0.get(&id).and_then(|rate| Some((rate, rate.exchange.get()?.lock())))
+            else {
+                continue;
+            };
+            if rate.pay(&key, &mut count).is_some() {
+                *exchange.owed.entry(key).or_default() += count;
+            }
+        }
     }
 
     /// Forgets the buckets that are full again.
     pub fn tidy(&self) {
         self.0.values().for_each(|rate| rate.buckets.retain_recent());
+    }
+}
+
+impl Rate {
+    fn take(&self, key: &Key) -> Option<Duration> {
+        Some(self.buckets.check_key(key).err()?.wait_time_from(self.buckets.clock().now()))
+    }
+
+    /// If something is still owed, says how long until there is a token beyond that.
+    fn pay(&self, key: &Key, owed: &mut u32) -> Option<Duration> {
+        while *owed > 0 {
+            if let Some(wait) = self.take(key) {
+                return Some(wait + self.spec.interval() * *owed);
+            }
+            *owed -= 1;
+        }
+        None
     }
 }
 

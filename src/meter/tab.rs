@@ -16,6 +16,7 @@ pub struct Tab {
 }
 
 /// Lets one continuation of a call go on without paying again. A second is a call of its own.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Receipt {
     pub charges: Vec<Charge>,
     pub grant: Option<Grant>,

@@ -1,5 +1,6 @@
 //! Durable ordered tables of bytes. Nothing here knows what a value means.
 
+mod postgres;
 mod sled;
 mod sled_tree;
 
@@ -10,6 +11,7 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::postgres::{Lock, News, PostgresStore, Roll, Turn};
 pub use self::sled::SledStore;
 
 /// The layout of tables and values. A release that changes it migrates older stores.
@@ -30,10 +32,13 @@ pub enum Table {
     Chains = b'h',
     AuditIndex = b'i',
     Configurations = b'g',
+    /// Passed to the other replicas, and not kept.
+    Messages = b'n',
 }
 
 impl Table {
-    pub const ALL: [Table; 11] = [
+    pub const ALL: [Table; 12] = [
+        Table::Messages,
         Table::Meta,
         Table::Audit,
         Table::Sessions,
@@ -70,6 +75,9 @@ pub enum StoreError {
     WrongMasterKey,
     #[error("{0} must hold 32 bytes in base64, as `openssl rand -base64 32` prints them")]
     BadMasterKey(&'static str),
+    /// The operator must change something, and trying again would not help.
+    #[error("{0}")]
+    Unusable(String),
     #[error("the store failed: {0}")]
     Failed(String),
 }
@@ -94,6 +102,11 @@ pub trait Store: ReadStore {
 
     /// Writes the state of one moment to a new sled database, while commits go on.
     async fn copy_to(&self, folder: &Path) -> Result<(), StoreError>;
+
+    /// If other processes write to it too.
+    fn shared(&self) -> Option<&PostgresStore> {
+        None
+    }
 }
 
 impl Change {
@@ -136,4 +149,30 @@ pub async fn get_json<T: DeserializeOwned>(
 pub async fn read_table(store: &dyn ReadStore, table: Table) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
     let entries = store.scan(table, b"", usize::MAX).await?.into_iter();
     entries.map(|(key, value)| Ok((String::from_utf8(key).map_err(StoreError::failed)?, value))).collect()
+}
+
+/// `wanted` hears of each entry, and says whether to copy it.
+pub async fn copy_tables(
+    from: &dyn ReadStore,
+    to: &dyn Store,
+    wanted: &(dyn Fn(&Change) -> bool + Sync),
+) -> Result<(), StoreError> {
+    for table in Table::ALL {
+        let mut last = None;
+        loop {
+            let mut entries = from.scan(table, last.as_deref().unwrap_or_default(), 256).await?;
+            entries.retain(|(key, _)| Some(key) != last.as_ref());
+            let Some((key, _)) = entries.last() else { break };
+            last = Some(key.clone());
+            to.commit(
+                &entries
+                    .into_iter()
+                    .map(|(key, value)| Change { table, key, value: Some(value) })
+                    .filter(wanted)
+                    .collect(),
+            )
+            .await?;
+        }
+    }
+    Ok(())
 }

@@ -31,6 +31,11 @@ impl Environment {
         Environment { variables: self.variables.clone(), fetched }
     }
 
+    /// For what is needed before any file or Vault has been read.
+    pub fn expand_variables(&self, template: &str) -> Result<String, String> {
+        Ok(self.expand(template, Marks::Dollar)?.text)
+    }
+
     /// The error says which reference has no value, and why.
     pub fn expand(&self, template: &str, marks: Marks) -> Result<Expanded, String> {
         let mut expanded = Expanded { text: String::new(), variables: Vec::new() };

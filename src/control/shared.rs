@@ -1,0 +1,100 @@
+//! Whether a directory's store is in PostgreSQL, and moving one there.
+
+use std::path::Path;
+use std::sync::OnceLock;
+
+use super::{make_state_folder, open_store};
+use crate::config::{STATE_FOLDER, Settings};
+use crate::keyring::{Keyring, MASTER_KEY_VARIABLE, ROOT_KEY, has_master_key};
+use crate::postgres::Database;
+use crate::store::{Change, Lock, PostgresStore, Store, StoreError, Table, copy_tables, get};
+use crate::upstream::Environment;
+
+/// In the state folder. Without it, forgetting the URL would quietly begin an empty store, with every budget reset.
+const MARKER: &str = "store-is-in-postgres";
+
+static CHOSEN: OnceLock<String> = OnceLock::new();
+
+/// From the command line, for the rest of the process. It comes before the setting.
+pub fn choose(url: String) {
+    CHOSEN.get_or_init(|| url);
+}
+
+pub fn is_marked(dir: &Path) -> bool {
+    dir.join(STATE_FOLDER).join(MARKER).exists()
+}
+
+/// `None` if the store is sled.
+pub async fn open(dir: &Path) -> Result<Option<PostgresStore>, StoreError> {
+    let written = || Settings::load(dir).ok()?.store.map(|url| Environment::default().expand_variables(&url));
+    let url = CHOSEN.get().cloned().map(Ok).or_else(written).transpose().map_err(StoreError::Unusable)?;
+    match url {
+        Some(url) => connect(&url, dir).await.map(Some),
+        None if is_marked(dir) => Err(StoreError::Unusable(format!(
+            "this directory's store is in PostgreSQL; give its URL with --store or GATEWRIGHT_STORE, or remove {STATE_FOLDER}/{MARKER} to use sled"
+        ))),
+        None => Ok(None),
+    }
+}
+
+/// Readies the store for a replica. Of those that start together, one makes the keys.
+pub async fn join(dir: &Path, store: &PostgresStore) -> Result<(), StoreError> {
+    if !has_master_key(dir)? {
+        let how = "`openssl rand -base64 32` makes one";
+        return Err(StoreError::Unusable(format!(
+            "replicas share a master key, so set {MASTER_KEY_VARIABLE} to the same on each; {how}"
+        )));
+    }
+    let turn = store.turn(Lock::Configuration).await?;
+    if dir.join(STATE_FOLDER).join(super::DATABASE).join("db").exists()
+        && !is_marked(dir)
+        && Keyring::read(dir, store).await?.is_none()
+    {
+        let choices = "take it along with `gatewright move-store URL`, or remove .gatewright to begin anew";
+        return Err(StoreError::Unusable(format!(
+            "the database is empty, and this directory has a store of its own; {choices}"
+        )));
+    }
+    Keyring::read_or_create(dir, store).await?;
+    turn.end().await;
+    mark(dir)
+}
+
+/// The keys go last, so a database without them holds no finished move, and the command can be run again.
+pub async fn move_from_sled(dir: &Path, url: &str, copied: &(dyn Fn() + Sync)) -> Result<(), StoreError> {
+    let unusable = |text: &str| StoreError::Unusable(text.into());
+    let source = open_store(dir).map_err(|error| {
+        if matches!(error, StoreError::InUse) { unusable("stop the gateway first") } else { error }
+    })?;
+    let keyring = Keyring::read(dir, &source)
+        .await?
+        .ok_or_else(|| unusable("no gateway has run in this directory, so there is nothing to move"))?;
+    let target = connect(url, dir).await?;
+    let check_unused = async || {
+        get(&target, Table::Meta, ROOT_KEY)
+            .await?
+            .map_or(Ok(()), |_| Err(unusable("the database holds a store already")))
+    };
+    check_unused().await?;
+    let is_wanted = |change: &Change| {
+        copied();
+        change.table != Table::Meta || change.key != ROOT_KEY.as_bytes()
+    };
+    copy_tables(&source, &target, &is_wanted).await?;
+    let _turn = target.turn(Lock::Configuration).await?;
+    check_unused().await?;
+    target.commit(&[keyring.sealed_for(dir)?].into()).await?;
+    mark(dir)
+}
+
+async fn connect(url: &str, dir: &Path) -> Result<PostgresStore, StoreError> {
+    PostgresStore::open(
+        Database::parse(url, dir)
+            .map_err(|fault| StoreError::Unusable(format!("the store's URL: {fault}")))?,
+    )
+    .await
+}
+
+fn mark(dir: &Path) -> Result<(), StoreError> {
+    std::fs::write(make_state_folder(dir)?.join(MARKER), "").map_err(StoreError::failed)
+}

@@ -1,0 +1,249 @@
+//! Takes in what other replicas have committed, and tells them how far this one has come.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Fleet;
+use crate::audit::{Chain, Entry, event};
+use crate::gateway::discovery::Watchers;
+use crate::gateway::known::MANAGED_KEY;
+use crate::gateway::reload::PATIENCE;
+use crate::gateway::{Ask, Gateway, Known, LoadError};
+use crate::meter;
+use crate::store::{Change, StoreError, Table};
+
+/// In the metadata. Writing it makes every replica load its files again.
+pub const RELOAD_KEY: &str = "reload";
+
+const READ_EVERY: Duration = Duration::from_millis(200);
+const TELL_EVERY: Duration = Duration::from_millis(100);
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+
+/// A chain this young may be a command's, or that of a replica which has not reported yet.
+const YOUNG_CHAIN: Duration = Duration::from_secs(10);
+
+impl Gateway {
+    /// It goes on while the gateway stops, since calls in flight still need it.
+    pub(in crate::gateway) fn follow_fleet(self: &Arc<Gateway>) {
+        let gateway = Arc::clone(self);
+        tokio::spawn(async move {
+            let Some(fleet) = &gateway.fleet else { return };
+            let listening = async {
+                loop {
+                    drop(fleet.store.listen(&fleet.news).await);
+                    sleep(READ_EVERY).await;
+                }
+            };
+            let telling = async {
+                loop {
+                    sleep(TELL_EVERY).await;
+                    gateway.pass_on_tokens_and_notices();
+                }
+            };
+            let all = async {
+                tokio::join!(
+                    listening,
+                    telling,
+                    gateway.keep_reading(fleet),
+                    gateway.keep_configured(fleet),
+                    gateway.keep_reporting(fleet)
+                )
+            };
+            gateway.closed.run_until_cancelled(all).await;
+        });
+    }
+
+    async fn keep_reading(self: &Arc<Gateway>, fleet: &Fleet) {
+        loop {
+            drop(self.catch_up(fleet, Instant::now()).await);
+            drop(timeout(READ_EVERY, fleet.news.notified()).await);
+        }
+    }
+
+    /// Returns once all that was committed before `since` has been read. Callers share a read.
+    pub(super) async fn catch_up(
+        self: &Arc<Gateway>,
+        fleet: &Fleet,
+        since: Instant,
+    ) -> Result<(), StoreError> {
+        if fleet.cursor.try_lock().is_ok_and(|cursor| cursor.1 > since) {
+            return Ok(());
+        }
+        // A task, so that a caller who hangs up cannot leave news half taken in.
+        let gateway = Arc::clone(self);
+        let reading = tokio::spawn(async move {
+            let Some(fleet) = &gateway.fleet else { return Ok(()) };
+            let read = gateway.read_news(fleet, since).await;
+            let was_reachable = fleet.standing.borrow().is_reachable;
+            match &read {
+                Err(error) if was_reachable => {
+                    tracing::error!("requests are refused while the database is away: {error}")
+                }
+                Ok(()) if !was_reachable => tracing::info!("the database is back"),
+                _ => {}
+            }
+            fleet.standing.send_modify(|standing| standing.is_reachable = read.is_ok());
+            read
+        });
+        reading.await.map_err(StoreError::failed)?
+    }
+
+    async fn read_news(self: &Arc<Gateway>, fleet: &Fleet, since: Instant) -> Result<(), StoreError> {
+        let mut cursor = fleet.cursor.lock().await;
+        while cursor.1 <= since {
+            let began = Instant::now();
+            let Some(news) = fleet.store.news_after(cursor.0).await? else {
+                self.restarting.cancel();
+                return Err(StoreError::failed(
+                    "the journal does not continue from where this replica stands, so it starts again",
+                ));
+            };
+            let is_meta = |key: &str| {
+                news.changes.iter().any(|change| change.table == Table::Meta && change.key == key.as_bytes())
+            };
+            let wants_reload = is_meta(RELOAD_KEY);
+            let is_configuration = wants_reload
+                || is_meta(MANAGED_KEY)
+                || news.changes.iter().any(|change| change.table == Table::Pins);
+            let tools = self.sessions.tools_for(&news.changes, &*self.store).await?;
+            news.changes.into_iter().for_each(|change| self.take_in(fleet, change, &tools));
+            *cursor = (news.seq, if news.is_all { began } else { cursor.1 });
+            fleet.standing.send_modify(|standing| {
+                standing.behind =
+                    standing.behind.or(is_configuration.then_some((standing.seq, standing.read_at)));
+                standing.wants_reload |= wants_reload;
+                standing.changes += u64::from(is_configuration);
+                (standing.seq, standing.read_at) = *cursor;
+            });
+            is_configuration.then(|| fleet.changed.notify_one());
+        }
+        Ok(())
+    }
+
+    fn take_in(
+        self: &Arc<Gateway>,
+        fleet: &Fleet,
+        Change { table, key, value }: Change,
+        tools: &crate::gateway::session_table::ToolSets,
+    ) {
+        let id = String::from_utf8_lossy(&key);
+        match (table, value) {
+            (Table::Charges, Some(block)) => {
+                self.meters.lock().ledger.restore(meter::Entry::read_all(&block).collect())
+            }
+            (Table::Approvals, sealed) => {
+                let approvals = &mut self.meters.lock().approvals;
+                approvals.get(&id).cloned().iter().for_each(|old| approvals.remove(old));
+                sealed
+                    .and_then(|sealed| self.shelf.open(&sealed).ok())
+                    .into_iter()
+                    .for_each(|new| approvals.put(new));
+            }
+            (Table::Sessions, stored) => self.sessions.lock().follow(&id, stored.as_deref(), tools),
+            (Table::Messages, Some(sealed)) => {
+                fleet.open(&sealed).into_iter().for_each(|message| _ = self.act_on(message))
+            }
+            _ => {}
+        }
+    }
+
+    async fn keep_configured(self: &Arc<Gateway>, fleet: &Fleet) {
+        loop {
+            if fleet.standing.borrow().behind.is_some()
+                && let Err(error) = self.follow_configuration(&mut *self.watchers.lock().await).await
+            {
+                tracing::error!(
+                    "requests are refused until another replica's change is in force here: {}",
+                    error.summary()
+                );
+            }
+            drop(timeout(REPORT_EVERY, fleet.changed.notified()).await);
+        }
+    }
+
+    /// Puts in force what others have changed. It stores nothing that they would have to follow in turn.
+    pub(in crate::gateway) async fn follow_configuration(
+        self: &Arc<Gateway>,
+        watchers: &mut Watchers,
+    ) -> Result<(), LoadError> {
+        let Some((fleet, before)) = self
+            .fleet
+            .as_ref()
+            .map(|fleet| (fleet, *fleet.standing.borrow()))
+            .filter(|(_, before)| before.behind.is_some())
+        else {
+            return Ok(());
+        };
+        let running = self.snapshot();
+        let known = self.known_now().await?;
+        let reloaded = match before.wants_reload {
+            true => self.load_files(known.clone(), Ask::Newcomers(PATIENCE)).await.ok(),
+            false => None,
+        };
+        let (event, (next, problems)) = match reloaded {
+            Some(loaded) => (event::CONFIG_RELOAD, loaded),
+            None => (event::CONFIG_FOLLOW, self.loader.revise(&running, known).await?),
+        };
+        if next.digest != running.digest || before.wants_reload {
+            let changes = Vec::from_iter(next.described.changes_from(Some(&running.described)));
+            self.audit.record(Entry::by_operator(event, &next.digest, None), changes).await?;
+            self.install(watchers, next, &problems);
+        }
+        fleet.standing.send_modify(|standing| {
+            let has_more = standing.changes != before.changes;
+            standing.behind = has_more.then_some((before.seq, before.read_at));
+            standing.wants_reload &= has_more;
+        });
+        fleet.applied.notify_one();
+        Ok(())
+    }
+
+    /// Each replica keeps to what its own upstreams list, and shares the rest.
+    pub(in crate::gateway) async fn known_now(&self) -> Result<Known, StoreError> {
+        let own = self.snapshot().known.clone();
+        if self.is_replica() { own.with_shared(&*self.store).await } else { Ok(own) }
+    }
+
+    async fn keep_reporting(self: &Arc<Gateway>, fleet: &Fleet) {
+        let own = self.audit.chain();
+        loop {
+            let standing = *fleet.standing.borrow();
+            let roll = fleet.store.report(own.0, standing.behind.map_or(standing.seq, |(seq, _)| seq)).await;
+            fleet.leads.store(roll.as_ref().is_ok_and(|roll| roll.alive.first() == Some(&own.0)), Relaxed);
+            if let Some(roll) = roll.ok().filter(|roll| roll.is_complete && self.leads())
+                && let Err(error) = self.end_orphans(&roll.alive).await
+            {
+                tracing::debug!("the chains of dead replicas stay open for now: {error}");
+            }
+            drop(timeout(REPORT_EVERY, fleet.applied.notified()).await);
+        }
+    }
+
+    async fn end_orphans(&self, alive: &[u64]) -> Result<(), StoreError> {
+        let is_old =
+            |chain: &Chain| Timestamp::now().duration_since(chain.started).unsigned_abs() > YOUNG_CHAIN;
+        for chain in Chain::all(&*self.store).await? {
+            if chain.ended.is_none() && !alive.contains(&chain.id.0) && is_old(&chain) {
+                self.audit.end_other(&*self.store, chain).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(in crate::gateway) async fn tidy_fleet(&self) {
+        if let Some(fleet) = self.fleet.as_ref().filter(|_| self.leads()) {
+            drop(fleet.store.trim().await);
+        }
+    }
+
+    pub(in crate::gateway) async fn leave_fleet(&self) {
+        self.closed.cancel();
+        if let Some(fleet) = &self.fleet {
+            drop(fleet.store.leave(self.audit.chain().0).await);
+        }
+    }
+}

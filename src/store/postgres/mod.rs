@@ -1,0 +1,250 @@
+//! The store that replicas share.
+
+mod fleet;
+mod turns;
+
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use deadpool_postgres::{Object, Pool};
+use parking_lot::Mutex;
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
+
+pub use fleet::{News, Roll};
+pub use turns::{Lock, Turn};
+
+use super::{Change, Entry, ReadStore, SledStore, Store, StoreError, Table, copy_tables};
+use crate::digest::random_bytes;
+use crate::postgres::{Database, describe, describe_pool_error};
+
+/// Each is run once, in order. Their number is the format of the tables.
+const MIGRATIONS: [&str; 1] = [include_str!("schema_1.sql")];
+
+const POOL_SIZE: usize = 8;
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct PostgresStore(Arc<Shared>);
+
+struct Shared {
+    database: Database,
+    pool: Pool,
+    /// Tells this process's news from that of others.
+    origin: i64,
+    /// The ids of commits that failed, so that a second try is known for what it is.
+    doubtful: Mutex<Vec<(Weak<[Change]>, i64)>>,
+    turns: turns::Queues,
+}
+
+/// The store as it was at one moment.
+pub struct Moment {
+    connection: Option<Object>,
+    /// The last news that it includes.
+    pub journal_seq: i64,
+}
+
+/// Changes, as the arrays that the database takes.
+#[derive(Default)]
+struct Columns<'a> {
+    kinds: Vec<i16>,
+    keys: Vec<&'a [u8]>,
+    contents: Vec<Option<Vec<u8>>>,
+}
+
+type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
+
+impl PostgresStore {
+    pub async fn open(database: Database) -> Result<PostgresStore, StoreError> {
+        let (pool, origin) = (database.pool(POOL_SIZE), i64::from_be_bytes(random_bytes()));
+        let store = PostgresStore(Arc::new(Shared {
+            database,
+            pool,
+            origin,
+            doubtful: Mutex::default(),
+            turns: Default::default(),
+        }));
+        migrate(&mut store.connection().await?).await?;
+        Ok(store)
+    }
+
+    pub async fn moment(&self) -> Result<Moment, StoreError> {
+        let mut moment = Moment { connection: Some(self.connection().await?), journal_seq: 0 };
+        moment.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", &[]).await?;
+        let head = moment.query("SELECT seq FROM gatewright.journal_head", &[]).await?;
+        moment.journal_seq = head.first().map_or(0, |row| row.get(0));
+        Ok(moment)
+    }
+
+    async fn connection(&self) -> Result<Object, StoreError> {
+        let connection =
+            tokio::time::timeout(STATEMENT_TIMEOUT, self.0.pool.get()).await.map_err(|_| silence())?;
+        connection.map_err(|error| StoreError::failed(describe_pool_error(&error)))
+    }
+
+    async fn query(&self, statement: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, StoreError> {
+        let connection = self.connection().await?;
+        // One that has failed may still be busy, so it does not go back to the pool.
+        run(&connection, statement, parameters).await.inspect_err(|_| drop(Object::take(connection)))
+    }
+}
+
+#[async_trait]
+impl ReadStore for PostgresStore {
+    async fn scan(&self, table: Table, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        entries(self.query(SCAN, &[&kind(table), &from, &bounded(limit)]).await?)
+    }
+
+    async fn scan_back(&self, table: Table, below: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        entries(self.query(SCAN_BACK, &[&kind(table), &below, &bounded(limit)]).await?)
+    }
+}
+
+#[async_trait]
+impl Store for PostgresStore {
+    async fn commit(&self, changes: &Arc<[Change]>) -> Result<(), StoreError> {
+        let (mut stored, mut news, mut seen) =
+            (Columns::default(), Columns::default(), foldhash::HashSet::default());
+        // Backwards, so that of several changes to one key only the last is applied.
+        let lasting = changes.iter().rev().filter(|change| change.table != Table::Messages);
+        lasting
+            .filter(|change| seen.insert((change.table as u8, &change.key)))
+            .for_each(|change| stored.push(change, true));
+        fleet::news_in(changes).for_each(|(change, with_content)| news.push(change, with_content));
+
+        let this = Arc::downgrade(changes);
+        let earlier = self
+            .0
+            .doubtful
+            .lock()
+            .extract_if(.., |(other, _)| other.strong_count() == 0 || other.ptr_eq(&this))
+            .fold(None, |found, (other, id)| found.or(other.ptr_eq(&this).then_some(id)));
+        let id = earlier.unwrap_or_else(|| i64::from_be_bytes(random_bytes()));
+        let parameters: Parameters<'_> = &[
+            &stored.kinds,
+            &stored.keys,
+            &stored.contents,
+            &self.0.origin,
+            &id,
+            &news.kinds,
+            &news.keys,
+            &news.contents,
+        ];
+        let written = self.query("SELECT gatewright.write($1, $2, $3, $4, $5, $6, $7, $8)", parameters).await;
+        written.map(drop).inspect_err(|_| self.0.doubtful.lock().push((this, id)))
+    }
+
+    /// PostgreSQL then reuses the space. Giving it back to the disk would stop all calls.
+    async fn reclaim(&self) -> Result<(), StoreError> {
+        self.connection().await?.batch_execute("VACUUM gatewright.entries").await.map_err(failed)
+    }
+
+    async fn copy_to(&self, folder: &Path) -> Result<(), StoreError> {
+        copy_tables(&self.moment().await?, &SledStore::open(folder)?, &|_| true).await
+    }
+
+    fn shared(&self) -> Option<&PostgresStore> {
+        Some(self)
+    }
+}
+
+const SCAN: &str =
+    "SELECT key, value FROM gatewright.entries WHERE kind = $1 AND key >= $2 ORDER BY key LIMIT $3";
+const SCAN_BACK: &str =
+    "SELECT key, value FROM gatewright.entries WHERE kind = $1 AND key < $2 ORDER BY key DESC LIMIT $3";
+
+impl Moment {
+    async fn query(&self, statement: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, StoreError> {
+        run(self.connection.as_ref().ok_or_else(silence)?, statement, parameters).await
+    }
+}
+
+#[async_trait]
+impl ReadStore for Moment {
+    async fn scan(&self, table: Table, from: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        entries(self.query(SCAN, &[&kind(table), &from, &bounded(limit)]).await?)
+    }
+
+    async fn scan_back(&self, table: Table, below: &[u8], limit: usize) -> Result<Vec<Entry>, StoreError> {
+        entries(self.query(SCAN_BACK, &[&kind(table), &below, &bounded(limit)]).await?)
+    }
+}
+
+impl Drop for Moment {
+    /// Closing the connection ends its transaction.
+    fn drop(&mut self) {
+        drop(self.connection.take().map(Object::take));
+    }
+}
+
+impl<'a> Columns<'a> {
+    fn push(&mut self, change: &'a Change, with_content: bool) {
+        self.kinds.push(kind(change.table));
+        self.keys.push(&change.key);
+        self.contents.push(
+            change.value.as_deref().filter(|_| with_content).map(lz4_flex::block::compress_prepend_size),
+        );
+    }
+}
+
+/// Under a lock, so that of replicas which start together one does it and the others wait.
+async fn migrate(connection: &mut Object) -> Result<(), StoreError> {
+    let transaction = connection.transaction().await.map_err(failed)?;
+    transaction.batch_execute(&Lock::Migration.statement()).await.map_err(failed)?;
+    let found =
+        "SELECT to_regnamespace('gatewright') IS NOT NULL, to_regclass('gatewright.format') IS NOT NULL";
+    let found = transaction.query_one(found, &[]).await.map_err(failed)?;
+    // Asked first, since even IF NOT EXISTS needs the right to create.
+    let steps = ["CREATE SCHEMA gatewright", "CREATE TABLE gatewright.format AS SELECT 0 AS version"];
+    for (_, step) in steps.into_iter().enumerate().filter(|(column, _)| !found.get::<_, bool>(column)) {
+        transaction.batch_execute(step).await.map_err(failed)?;
+    }
+    let version: i32 =
+        transaction.query_one("SELECT version FROM gatewright.format", &[]).await.map_err(failed)?.get(0);
+    let due = MIGRATIONS
+        .get(version.unsigned_abs() as usize..)
+        .ok_or_else(|| StoreError::UnknownFormat(version.to_string()))?;
+    for migration in due {
+        transaction.batch_execute(migration).await.map_err(failed)?;
+        transaction
+            .batch_execute("UPDATE gatewright.format SET version = version + 1")
+            .await
+            .map_err(failed)?;
+    }
+    transaction.commit().await.map_err(failed)
+}
+
+async fn run(
+    connection: &Object,
+    statement: &str,
+    parameters: Parameters<'_>,
+) -> Result<Vec<Row>, StoreError> {
+    let rows = async { connection.query(&connection.prepare_cached(statement).await?, parameters).await };
+    tokio::time::timeout(STATEMENT_TIMEOUT, rows).await.map_err(|_| silence())?.map_err(failed)
+}
+
+fn entries(rows: Vec<Row>) -> Result<Vec<Entry>, StoreError> {
+    rows.iter().map(|row| Ok((row.get(0), expand(row.get(1))?))).collect()
+}
+
+fn expand(content: &[u8]) -> Result<Vec<u8>, StoreError> {
+    lz4_flex::block::decompress_size_prepended(content).map_err(StoreError::failed)
+}
+
+fn kind(table: Table) -> i16 {
+    (table as u8).into()
+}
+
+fn bounded(limit: usize) -> i64 {
+    limit.try_into().unwrap_or(i64::MAX)
+}
+
+fn failed(error: tokio_postgres::Error) -> StoreError {
+    StoreError::failed(describe(&error))
+}
+
+fn silence() -> StoreError {
+    StoreError::failed("the database did not answer in time")
+}
