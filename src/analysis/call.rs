@@ -17,6 +17,9 @@ use crate::policy::{Cause, Given, Subject, reason};
 /// The values of `context.auth`.
 pub(super) const CREDENTIALS: [&str; 4] = ["api_key", "dpop", "certificate", "token"];
 
+/// The reason given for a principal whose credentials the gateway would not accept.
+pub(super) const DISABLED: &str = "disabled";
+
 /// A call as a person describes it.
 #[derive(Clone, Default)]
 pub struct MadeUp {
@@ -147,7 +150,7 @@ impl<'a> Call<'a> {
         let is_disabled =
             |id: &SmolStr| snapshot.config.roster.holder(id).is_some_and(|(_, holder)| holder.disabled);
         let fault = match [principal.id()].into_iter().chain(&principal.actor.on_behalf_of).any(is_disabled) {
-            true => Some(Cause::new("disabled", Some("The roster has this principal as disabled"))),
+            true => Some(Cause::new(DISABLED, Some("The roster has this principal as disabled"))),
             false => {
                 (callable.target.id == reason::UNKNOWN_TOOL).then(|| Cause::new(reason::UNKNOWN_TOOL, None))
             }

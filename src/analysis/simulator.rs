@@ -142,7 +142,7 @@ impl<'a> Simulator<'a> {
             tool.is_some_and(|tool| !(lists_all && tool.source.is_stack9()))
                 && !slice.could_allow(call.given(), None)
         };
-        let of_credential = call.fault.iter().filter(|fault| fault.reason == "disabled");
+        let of_credential = call.fault.iter().filter(|fault| fault.reason == super::call::DISABLED);
         of_credential
             .chain(causes.iter().filter(|cause| !cause.reveals_schema() || !is_hidden()))
             .chain(causes)

@@ -10,7 +10,7 @@ use super::{Decision, Report, Widening, schemas, sequence};
 use crate::analysis::proof::{
     Cast, Example, Found, Model, Question, Schema, Setting, Side, Solver, Undecided, leave_undecided,
 };
-use crate::policy::symbolic::{Fact, Term};
+use crate::policy::symbolic::Term;
 
 pub struct Findings<'a> {
     sides: [&'a Side<'a>; 2],
@@ -18,17 +18,20 @@ pub struct Findings<'a> {
     /// Each with the values behind its call, if that call needs none before it.
     widenings: Vec<(Widening, Option<Model>)>,
     undecided: Vec<Undecided>,
-    /// The position of the widening, if there is one: on one route, and on any with the same schema in what matters.
+    /// The position of the widening, if there is one.
     on_route: BTreeMap<(&'a SmolStr, usize, Cause<'a>, Question), Option<usize>>,
-    on_any_route: BTreeMap<(Cause<'a>, Question), usize>,
+    by_theme: BTreeMap<Theme<'a>, usize>,
     /// What a listed principal has shown already.
     shown: BTreeSet<(&'a SmolStr, Cause<'a>)>,
 }
 
+/// What makes two widenings one to a reader: the cause, the old condition, and where access is new, the server.
+type Theme<'a> = (Cause<'a>, Term, Option<&'a SmolStr>);
+
 impl<'a> Findings<'a> {
     pub fn new(sides: [&'a Side<'a>; 2], meters: &'a Pairing) -> Findings<'a> {
-        let (widenings, undecided, on_route, on_any_route, shown) = Default::default();
-        Findings { sides, meters, widenings, undecided, on_route, on_any_route, shown }
+        let (widenings, undecided, on_route, by_theme, shown) = Default::default();
+        Findings { sides, meters, widenings, undecided, on_route, by_theme, shown }
     }
 
     pub async fn settle(
@@ -44,7 +47,7 @@ impl<'a> Findings<'a> {
         let said = if let Cause::Unfit(id) = cause { Cause::Refuser(id) } else { cause.clone() };
         let principal = if let Cast::Listed(id) = setting.cast { Some(id) } else { None };
         let is_shown = |cause: &Cause<'a>| self.shown.contains(&(tool, cause.clone()));
-        if (principal.is_none() && is_shown(&cause) && !self.has_new_credentials(&cause, &question))
+        if (principal.is_none() && is_shown(&cause))
             || (said != cause && is_shown(&said))
         {
             return;
@@ -62,11 +65,6 @@ impl<'a> Findings<'a> {
             widening.reached.entry(tool.clone()).or_default().extend(principal.cloned());
             self.shown.insert((tool, cause));
         }
-    }
-
-    /// That an issuer's tokens are newly accepted is another matter than a new principal in the roster.
-    fn has_new_credentials(&self, cause: &Cause<'_>, question: &Question) -> bool {
-        *cause == Cause::Absent && !question.fails.is(false)
     }
 
     async fn answer(
@@ -92,18 +90,17 @@ impl<'a> Findings<'a> {
             .filter(|_| *cause == Cause::Schema)
             .map(|old| schemas::probes(setting.schema, old))
             .unwrap_or_default();
-        let key = (cause.clone(), question.within(setting));
-        if let Some(position) = self.on_any_route.get(&key).filter(|_| *cause != Cause::Schema)
-            && self
-                .widenings
-                .get(*position)?
-                .1
-                .as_ref()
-                .is_none_or(|model| setting.confirmed(model, &probes, &confirm).is_some())
-        {
-            return Some(*position);
-        }
-        let found = match solver.search(&key.1, setting, &probes, &confirm).await {
+let server = setting.callable.target.destination.as_ref().filter(|_| !matches!(cause, Cause::Refuser(_) | Cause::Unfit(_)));
+let (theme, question) = ((cause.clone(), question.fails.clone(), server), question.within(setting));
+let known = self.by_theme.get(&theme).copied().filter(|_| *cause != Cause::Schema);
+let is_alike = match known.and_then(|position| self.widenings.get(position)) {
+Some((_, Some(model))) => setting.confirmed(model, &probes, &confirm).is_some(),
+Some((_, None)) => matches!(solver.find(&question.holds, &question.fails).await, Ok(Some(_))),
+None => false,
+};
+if is_alike { return known; }
+let found = match solver.search(&question, setting, &probes, &confirm).await {
+Found::Call(..) if known.is_some() => return known,
             Found::Nothing => return None,
             Found::Call(example, model) => {
                 Ok((Widening::new(decide(&example), *example, Vec::new()), Some(model)))
@@ -117,7 +114,7 @@ impl<'a> Findings<'a> {
         let found = found
             .map_err(|why| leave_undecided(&mut self.undecided, why, Some(&setting.callable.name)))
             .ok()?;
-        self.on_any_route.insert(key, self.widenings.len());
+        self.by_theme.entry(theme).or_insert(self.widenings.len());
         self.widenings.push(found);
         Some(self.widenings.len() - 1)
     }
@@ -125,7 +122,7 @@ impl<'a> Findings<'a> {
     /// A widening that takes earlier calls. If none are found, the readings that they would leave have to do.
     fn over_time(&self, cause: &Cause<'a>, setting: &Setting<'a>, model: &Model) -> Option<Widening> {
         let [old, new] = self.sides;
-        model.0.keys().find(|variable| matches!(variable.fact, Fact::Spent(_) | Fact::OverRate(_)))?;
+        model.meters().first()?;
         let readings = [
             (old, old.readings(model, |id| self.meters.old_name(id))),
             (new, new.readings(model, Clone::clone)),
@@ -138,7 +135,7 @@ impl<'a> Findings<'a> {
         if let Some(found) = sequence::find(self.sides, setting, &example, model, refuser) {
             return Some(Widening::new(found.decisions, example, found.steps));
         }
-        let can_happen = model.0.keys().all(|variable| self.meters.is_shared(variable));
+        let can_happen = !self.meters.are_unrelated(&model.meters());
         can_happen.then(|| Widening::new(decide(&example), example.with_readings(model), Vec::new()))
     }
 
@@ -150,18 +147,19 @@ impl<'a> Findings<'a> {
 impl Cause<'_> {
     fn is_shown_by(&self, [before, now]: &[Decision; 2]) -> bool {
         let is_refused_so = match self {
-            Cause::Absent => !before.allowed && before.policies.is_empty() && !before.lacks_permit,
+            Cause::NewRoute | Cause::NewCaller(_) => before.is_absent,
             Cause::Permit(id) => before.is_refused_by(None) && now.policies.contains(id),
             Cause::Refuser(id) => before.is_refused_by(Some(id)),
             Cause::Unfit(_) | Cause::Schema => before.is_invalid,
         };
         now.allowed
-            && (is_refused_so || (*self == Cause::Absent && before.reason.as_deref() == Some("disabled")))
+            && is_refused_so
     }
 
     fn unconfirmed(&self) -> String {
         let what = match self {
-            Cause::Absent => "something new may be callable".to_owned(),
+            Cause::NewRoute => "something new may be callable".to_owned(),
+Cause::NewCaller(_) => "someone new may be let in".to_owned(),
             Cause::Permit(id) => format!("`{id}` may permit more"),
             Cause::Refuser(id) => format!("`{id}` may refuse less"),
             Cause::Unfit(id) => format!("arguments that `{id}` could not read may now pass"),

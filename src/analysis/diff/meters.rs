@@ -14,6 +14,9 @@ use crate::meter::Per;
 use crate::policy::Rule;
 use crate::policy::symbolic::{Fact, Term, Variable};
 
+/// Follows the id of an old meter that the new side does not have as it was.
+pub const OLD: &str = " (old)";
+
 #[derive(Default)]
 pub struct Pairing {
     /// The name in conditions of each old meter that is not the new one of the same id.
@@ -56,7 +59,7 @@ impl Pairing {
         let id = &before.rule.id;
         let is_same = now.is_some_and(|now| now.covers(before) && before.covers(now));
         let name =
-            now.filter(|_| is_same).map_or_else(|| format_smolstr!("{id} (old)"), |now| now.rule.id.clone());
+            now.filter(|_| is_same).map_or_else(|| format_smolstr!("{id}{OLD}"), |now| now.rule.id.clone());
         if name == *id {
             return;
         }
@@ -111,14 +114,11 @@ impl Pairing {
         Term::all(self.relations.iter().filter(|relation| relation.variables().is_subset(variables)).cloned())
     }
 
-    /// Whether some calls can bring about any readings of this unknown that the solver may choose.
-    pub fn is_shared(&self, variable: &Variable) -> bool {
-        match &variable.fact {
-            Fact::Spent(id) | Fact::OverRate(id) => {
-                !self.names.contains_key(id) || self.names.values().any(|name| name == id)
-            }
-            _ => true,
-        }
+    /// Whether the ids include a meter of each side that the other does not have. Nothing then says that the
+    /// same calls can leave both readings.
+    pub fn are_unrelated(&self, ids: &[&SmolStr]) -> bool {
+        let is_new = |id: &&SmolStr| self.changed.contains(*id) && self.names.values().all(|name| name != *id);
+        ids.iter().any(|id| id.ends_with(OLD)) && ids.iter().any(is_new)
     }
 }
 

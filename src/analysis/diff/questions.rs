@@ -8,8 +8,10 @@ use crate::policy::symbolic::{Conditions, Fact, Term};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause<'a> {
-    /// The principal, the tool or the endpoint was not there.
-    Absent,
+    /// The tool was not there, or not on this endpoint.
+NewRoute,
+/// This principal was not let in, or else some token was not.
+NewCaller(Option<&'a SmolStr>),
     /// No permit held, and now this one does.
     Permit(&'a SmolStr),
     /// This policy refused: it held, errored, or lacked an argument.
@@ -26,10 +28,12 @@ pub struct Terms<'t, 'a> {
     pub admitted: &'t Term,
 }
 
+/// `old` is `Err` if the call did not get as far as its policies.
+///
 /// Together they cover every newly allowed call: the old side either lacked a permit or made a demand that
 /// the call fails, and a permit or a demand that both sides have cannot be the difference.
 pub fn questions<'a>(
-    old: Option<Terms<'_, 'a>>,
+    old: Result<Terms<'_, 'a>, Cause<'a>>,
     new: &Terms<'_, 'a>,
     has_wider_schema: bool,
     meters: &Pairing,
@@ -40,13 +44,13 @@ pub fn questions<'a>(
     }
     let mut bounds = Vec::from_iter(new.conditions.budgets.iter().map(|metered| metered.bounds()));
     let mut found = Vec::new();
-    if let Some(Terms { conditions: old, admitted }) = old {
+    if let Ok(Terms { conditions: old, admitted }) = old {
         bounds.extend(old.budgets.iter().map(|metered| metered.bounds().map(|bound| meters.as_old(&bound))));
         let is_kept = |term: &Term| {
             term.unsupported().is_none()
                 && term.conjuncts().iter().all(|part| allowed.conjuncts().contains(part))
         };
-        found.extend((!is_kept(admitted)).then(|| (Cause::Absent, Term::of(true), admitted.clone())));
+        found.extend((!is_kept(admitted)).then(|| (Cause::NewCaller(None), Term::of(true), admitted.clone())));
         let demands = old
             .demands()
             .map(|(id, demand)| (id, meters.as_old(&demand)))
@@ -82,8 +86,7 @@ pub fn questions<'a>(
             }
         }
         found.extend(has_wider_schema.then(|| (Cause::Schema, admitted.clone(), Term::of(false))));
-    } else {
-        found.push((Cause::Absent, Term::of(true), Term::of(false)));
+    } else if let Err(absent) = old { found.push((absent, Term::of(true), Term::of(false)));
     }
     let open = found.into_iter().filter(|(_, given, fails)| !given.cannot_hold() && !fails.is(true));
     let questions = open.map(|(cause, given, fails)| {

@@ -7,6 +7,7 @@ use smol_str::SmolStr;
 
 use super::changes::ChangedRules;
 use super::sequence::Step;
+use crate::analysis::call::DISABLED;
 use crate::analysis::proof::{Example, Side, Undecided};
 use crate::analysis::{Answer, some_of};
 use crate::policy::symbolic::Renamed;
@@ -57,6 +58,9 @@ pub struct Decision {
     pub(super) lacks_permit: bool,
     #[serde(skip)]
     pub(super) is_invalid: bool,
+/// The caller or the tool was not there.
+#[serde(skip)]
+pub(super) is_absent: bool,
 }
 
 impl Decision {
@@ -72,7 +76,7 @@ impl Decision {
                 permits.map_or_else(|| refusers.collect(), |allowed| allowed.into_permits()),
             )
         });
-        tried.unwrap_or_else(|why| Decision::new(&[Cause::new(why, None)], Vec::new()))
+        tried.unwrap_or_else(|why| Decision { is_absent: true, ..Decision::new(&[Cause::new(why, None)], Vec::new()) })
     }
 
     fn new(causes: &[Cause], policies: Vec<SmolStr>) -> Decision {
@@ -80,7 +84,8 @@ impl Decision {
             allowed: causes.is_empty(),
             reason: causes.first().map(|cause| cause.reason.clone()),
             lacks_permit: causes.iter().any(|cause| cause.lacks_permit),
-            is_invalid: causes.iter().any(Cause::reveals_schema),
+            is_absent: causes.iter().any(|cause| cause.reason == DISABLED),
+is_invalid: causes.iter().any(Cause::reveals_schema),
             policies,
         }
     }

@@ -8,14 +8,14 @@ use std::time::Duration;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::meters::counting;
+use super::meters::{OLD, counting};
 use super::{Decision, Side};
 use crate::analysis::proof::{Example, Model, Schema, Setting, Want, Wanted};
 use crate::analysis::{Answer, Call, Simulator};
 use crate::json::{Json, Number};
 use crate::meter::Status;
 use crate::policy::Rule;
-use crate::policy::symbolic::Fact;
+
 
 /// Short sequences are tried first.
 const LENGTHS: [usize; 4] = [1, 12, 500, 20_000];
@@ -61,10 +61,7 @@ pub fn find<'a>(
     refuser: Option<&'a SmolStr>,
 ) -> Option<Sequence> {
     let search = Search { sides, last, refuser, calls_left: Cell::new(MAX_CALLS) };
-    let read = BTreeSet::from_iter(model.0.keys().filter_map(|variable| match &variable.fact {
-        Fact::Spent(id) | Fact::OverRate(id) => Some(id.strip_suffix(" (old)").unwrap_or(id)),
-        _ => None,
-    }));
+    let read = BTreeSet::from_iter(model.meters().into_iter().map(|id| id.strip_suffix(OLD).unwrap_or(id)));
     let meters = Vec::from_iter(
         sides
             .iter()

@@ -39,7 +39,13 @@ impl Model {
         self.0.iter().find(|(variable, _)| variable.fact == *fact).map(|(_, value)| value)
     }
 
-    pub fn is_true(&self, fact: &Fact) -> bool {
+    /// The ids of the rates and budgets that it has readings for.
+pub fn meters(&self) -> Vec<&smol_str::SmolStr> {
+let ids = self.0.keys().filter_map(|variable| match &variable.fact { Fact::Spent(id) | Fact::OverRate(id) => Some(id), _ => None });
+ids.collect()
+}
+
+pub fn is_true(&self, fact: &Fact) -> bool {
         self.get(fact) == Some(&Json::Bool(true))
     }
 }
