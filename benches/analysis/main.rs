@@ -22,13 +22,27 @@ const SIZES: [Size; 3] = [
 const EDITS: [(&str, &str, &str, &str, i32); 4] = [
     ("diff, one limit raised", "custom.cedar", "amount > 1001 ", "amount > 9001 ", 1),
     ("diff, one policy rewritten", "custom.cedar", "amount > 1001 ", "amount >= 1002 ", 0),
-    ("diff, a policy on every call rewritten", "standard.cedar", "args_bytes > 65536", "args_bytes >= 65537", 0),
-    ("diff, a new binding", "roster.toml", "[groups.team0]\nbindings = [", "[groups.team0]\nbindings = ['server040', ", 1),
+    (
+        "diff, a policy on every call rewritten",
+        "standard.cedar",
+        "args_bytes > 65536",
+        "args_bytes >= 65537",
+        0,
+    ),
+    (
+        "diff, a new binding",
+        "roster.toml",
+        "[groups.team0]\nbindings = [",
+        "[groups.team0]\nbindings = ['server040', ",
+        1,
+    ),
 ];
 
 fn main() {
     let filters = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with("--")));
-    println!("| Case | Principals × tools × policies | Seconds | Output, MB | Peak memory, MiB |\n|---|---|---|---|---|");
+    println!(
+        "| Case | Principals × tools × policies | Seconds | Output, MB | Peak memory, MiB |\n|---|---|---|---|---|"
+    );
     for size @ Size { principals, tools, policies } in SIZES {
         let scale = format!("{principals} × {tools} × {policies}");
         let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("analysis-{principals}-{tools}"));
@@ -57,9 +71,17 @@ fn main() {
 fn measure(dir: &Path, arguments: &[&str], status: i32) -> String {
     let started = Instant::now();
     let mut command = Command::new(env!("CARGO_BIN_EXE_gatewright"));
-    let mut child = command.current_dir(dir).args(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("it starts");
+    let mut child = command
+        .current_dir(dir)
+        .args(arguments)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .expect("it starts");
     let mut output = child.stdout.take().expect("a pipe");
-    let reader = std::thread::spawn(move || std::io::copy(&mut output, &mut std::io::sink()).expect("the output is read"));
+    let reader = std::thread::spawn(move || {
+        std::io::copy(&mut output, &mut std::io::sink()).expect("the output is read")
+    });
     let mut peak_kib = 0;
     while !reader.is_finished() {
         peak_kib = peak_of(child.id()).unwrap_or(peak_kib);

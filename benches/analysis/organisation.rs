@@ -23,28 +23,44 @@ impl Size {
             "region": {"enum": ["eu", "us", "apac"]},
             "path": {"type": "string"},
         }});
-        let tools = Vec::from_iter((0..TOOLS_PER_SERVER).map(|tool| json!({"name": format!("tool{tool:02}"), "inputSchema": schema})));
-        let each_server = |entry: &dyn Fn(usize) -> _| Map::from_iter((0..servers).map(|server| (format!("server{server:03}"), entry(server))));
-        let entries = each_server(&|server| json!({"url": "http://127.0.0.1:9/mcp", "tools": {"tool00": {"capability": format!("write{server}")}}}));
+        let tools = Vec::from_iter(
+            (0..TOOLS_PER_SERVER)
+                .map(|tool| json!({"name": format!("tool{tool:02}"), "inputSchema": schema})),
+        );
+        let each_server = |entry: &dyn Fn(usize) -> _| {
+            Map::from_iter((0..servers).map(|server| (format!("server{server:03}"), entry(server))))
+        };
+        let entries = each_server(
+            &|server| json!({"url": "http://127.0.0.1:9/mcp", "tools": {"tool00": {"capability": format!("write{server}")}}}),
+        );
 
         let agents = (0..self.principals).map(|agent| {
             let (group, own) = (agent % groups, agent % servers);
             format!("[agents.agent{agent:04}]\ngroups = ['team{group}']\nbindings = ['server{own:03}']\ncapabilities = ['write{own}']\n")
         });
         let teams = (0..groups).map(|group| {
-            let bindings = Vec::from_iter((0..5).map(|offset| format!("server{:03}", (group * 5 + offset) % servers)));
+            let bindings =
+                Vec::from_iter((0..5).map(|offset| format!("server{:03}", (group * 5 + offset) % servers)));
             format!("[groups.team{group}]\nbindings = {bindings:?}\n")
         });
         let files = [
             ("mcps/servers.json", json!({"mcpServers": entries}).to_string()),
-            ("mcps/tools.lock.json", json!({"version": 1, "servers": each_server(&|_| json!({"tools": tools}))}).to_string()),
+            (
+                "mcps/tools.lock.json",
+                json!({"version": 1, "servers": each_server(&|_| json!({"tools": tools}))}).to_string(),
+            ),
             ("policies/roster.toml", agents.chain(teams).collect()),
             ("policies/standard.cedar", gatewright::policy::STANDARD_POLICIES.to_owned()),
-            ("policies/custom.cedar", (0..self.policies).map(|number| policy(number, servers, groups)).collect()),
+            (
+                "policies/custom.cedar",
+                (0..self.policies).map(|number| policy(number, servers, groups)).collect(),
+            ),
         ];
         for (name, text) in files {
             let path = dir.join(name);
-            std::fs::create_dir_all(path.parent().expect("a folder")).and_then(|()| std::fs::write(path, text)).expect("a file is written");
+            std::fs::create_dir_all(path.parent().expect("a folder"))
+                .and_then(|()| std::fs::write(path, text))
+                .expect("a file is written");
         }
     }
 }
@@ -52,15 +68,27 @@ impl Size {
 /// Limits on arguments, exceptions for groups, budgets and approvals, spread over the servers.
 fn policy(number: usize, servers: usize, groups: usize) -> String {
     let (server, group, limit) = (number / 10 % servers, number / 10 % groups, 1000 + number);
-    let tool = format!("action == Action::\"server{server:03}.tool{:02}\", resource", number % TOOLS_PER_SERVER);
+    let tool =
+        format!("action == Action::\"server{server:03}.tool{:02}\", resource", number % TOOLS_PER_SERVER);
     let all_tools = format!("action, resource is Tool in Server::\"server{server:03}\"");
     let rule = match number % 10 {
         0..=3 => format!("forbid (principal, {tool}) when {{ context.args.amount > {limit} }}"),
-        4 => format!("forbid (principal in Group::\"team{group}\", {all_tools}) when {{ context.args has region && context.args.region == \"apac\" }}"),
-        5 => format!("forbid (principal, {tool}) unless {{ principal in Group::\"team{group}\" || (context.args has path && context.args.path like \"/public/*\") }}"),
-        6 | 7 => format!("permit (principal in Group::\"team{}\", {tool}) when {{ context.args.amount < {limit} }}", (group + 3) % groups),
-        8 => format!("@budget(\"24h\") @sum(\"args.amount\") forbid (principal, {tool}) when {{ context.spent.rule{number} > {limit} }}"),
-        _ => format!("@approval forbid (principal, {tool}) when {{ context.args.amount > {limit} }} unless {{ context.approved }}"),
+        4 => format!(
+            "forbid (principal in Group::\"team{group}\", {all_tools}) when {{ context.args has region && context.args.region == \"apac\" }}"
+        ),
+        5 => format!(
+            "forbid (principal, {tool}) unless {{ principal in Group::\"team{group}\" || (context.args has path && context.args.path like \"/public/*\") }}"
+        ),
+        6 | 7 => format!(
+            "permit (principal in Group::\"team{}\", {tool}) when {{ context.args.amount < {limit} }}",
+            (group + 3) % groups
+        ),
+        8 => format!(
+            "@budget(\"24h\") @sum(\"args.amount\") forbid (principal, {tool}) when {{ context.spent.rule{number} > {limit} }}"
+        ),
+        _ => format!(
+            "@approval forbid (principal, {tool}) when {{ context.args.amount > {limit} }} unless {{ context.approved }}"
+        ),
     };
     format!("@id(\"rule{number}\") {rule};\n")
 }

@@ -47,9 +47,7 @@ impl<'a> Findings<'a> {
         let said = if let Cause::Unfit(id) = cause { Cause::Refuser(id) } else { cause.clone() };
         let principal = if let Cast::Listed(id) = setting.cast { Some(id) } else { None };
         let is_shown = |cause: &Cause<'a>| self.shown.contains(&(tool, cause.clone()));
-        if (principal.is_none() && is_shown(&cause))
-            || (said != cause && is_shown(&said))
-        {
+        if (principal.is_none() && is_shown(&cause)) || (said != cause && is_shown(&said)) {
             return;
         }
         let key = (tool, setting.way, cause.clone(), question);
@@ -90,17 +88,24 @@ impl<'a> Findings<'a> {
             .filter(|_| *cause == Cause::Schema)
             .map(|old| schemas::probes(setting.schema, old))
             .unwrap_or_default();
-let server = setting.callable.target.destination.as_ref().filter(|_| !matches!(cause, Cause::Refuser(_) | Cause::Unfit(_)));
-let (theme, question) = ((cause.clone(), question.fails.clone(), server), question.within(setting));
-let known = self.by_theme.get(&theme).copied().filter(|_| *cause != Cause::Schema);
-let is_alike = match known.and_then(|position| self.widenings.get(position)) {
-Some((_, Some(model))) => setting.confirmed(model, &probes, &confirm).is_some(),
-Some((_, None)) => matches!(solver.find(&question.holds, &question.fails).await, Ok(Some(_))),
-None => false,
-};
-if is_alike { return known; }
-let found = match solver.search(&question, setting, &probes, &confirm).await {
-Found::Call(..) if known.is_some() => return known,
+        let server = setting
+            .callable
+            .target
+            .destination
+            .as_ref()
+            .filter(|_| !matches!(cause, Cause::Refuser(_) | Cause::Unfit(_)));
+        let (theme, question) = ((cause.clone(), question.fails.clone(), server), question.within(setting));
+        let known = self.by_theme.get(&theme).copied().filter(|_| *cause != Cause::Schema);
+        let is_alike = match known.and_then(|position| self.widenings.get(position)) {
+            Some((_, Some(model))) => setting.confirmed(model, &probes, &confirm).is_some(),
+            Some((_, None)) => matches!(solver.find(&question.holds, &question.fails).await, Ok(Some(_))),
+            None => false,
+        };
+        if is_alike {
+            return known;
+        }
+        let found = match solver.search(&question, setting, &probes, &confirm).await {
+            Found::Call(..) if known.is_some() => return known,
             Found::Nothing => return None,
             Found::Call(example, model) => {
                 Ok((Widening::new(decide(&example), *example, Vec::new()), Some(model)))
@@ -152,14 +157,13 @@ impl Cause<'_> {
             Cause::Refuser(id) => before.is_refused_by(Some(id)),
             Cause::Unfit(_) | Cause::Schema => before.is_invalid,
         };
-        now.allowed
-            && is_refused_so
+        now.allowed && is_refused_so
     }
 
     fn unconfirmed(&self) -> String {
         let what = match self {
             Cause::NewRoute => "something new may be callable".to_owned(),
-Cause::NewCaller(_) => "someone new may be let in".to_owned(),
+            Cause::NewCaller(_) => "someone new may be let in".to_owned(),
             Cause::Permit(id) => format!("`{id}` may permit more"),
             Cause::Refuser(id) => format!("`{id}` may refuse less"),
             Cause::Unfit(id) => format!("arguments that `{id}` could not read may now pass"),

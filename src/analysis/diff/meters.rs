@@ -117,7 +117,8 @@ impl Pairing {
     /// Whether the ids include a meter of each side that the other does not have. Nothing then says that the
     /// same calls can leave both readings.
     pub fn are_unrelated(&self, ids: &[&SmolStr]) -> bool {
-        let is_new = |id: &&SmolStr| self.changed.contains(*id) && self.names.values().all(|name| name != *id);
+        let is_new =
+            |id: &&SmolStr| self.changed.contains(*id) && self.names.values().all(|name| name != *id);
         ids.iter().any(|id| id.ends_with(OLD)) && ids.iter().any(is_new)
     }
 }

@@ -107,7 +107,12 @@ async fn compare(snapshots: [&Snapshot; 2], solver: &mut Solver, progress: Progr
         let was = party.old.as_ref().zip(route.old).map(|((who, admitted), (callable, _))| {
             (old_residuals.conditions(who, callable.target, endpoint), admitted)
         });
-        let was = was.as_ref().map(|(conditions, admitted)| Terms { conditions, admitted }).ok_or(match party.cast { Cast::Listed(id) if route.old.is_some() => Cause::NewCaller(Some(id)), _ => Cause::NewRoute });
+        let was = was.as_ref().map(|(conditions, admitted)| Terms { conditions, admitted }).ok_or(
+            match party.cast {
+                Cast::Listed(id) if route.old.is_some() => Cause::NewCaller(Some(id)),
+                _ => Cause::NewRoute,
+            },
+        );
         let setting = Setting {
             side: &new,
             cast: party.cast,

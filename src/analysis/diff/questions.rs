@@ -9,9 +9,9 @@ use crate::policy::symbolic::{Conditions, Fact, Term};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause<'a> {
     /// The tool was not there, or not on this endpoint.
-NewRoute,
-/// This principal was not let in, or else some token was not.
-NewCaller(Option<&'a SmolStr>),
+    NewRoute,
+    /// This principal was not let in, or else some token was not.
+    NewCaller(Option<&'a SmolStr>),
     /// No permit held, and now this one does.
     Permit(&'a SmolStr),
     /// This policy refused: it held, errored, or lacked an argument.
@@ -50,7 +50,8 @@ pub fn questions<'a>(
             term.unsupported().is_none()
                 && term.conjuncts().iter().all(|part| allowed.conjuncts().contains(part))
         };
-        found.extend((!is_kept(admitted)).then(|| (Cause::NewCaller(None), Term::of(true), admitted.clone())));
+        found
+            .extend((!is_kept(admitted)).then(|| (Cause::NewCaller(None), Term::of(true), admitted.clone())));
         let demands = old
             .demands()
             .map(|(id, demand)| (id, meters.as_old(&demand)))
@@ -86,7 +87,8 @@ pub fn questions<'a>(
             }
         }
         found.extend(has_wider_schema.then(|| (Cause::Schema, admitted.clone(), Term::of(false))));
-    } else if let Err(absent) = old { found.push((absent, Term::of(true), Term::of(false)));
+    } else if let Err(absent) = old {
+        found.push((absent, Term::of(true), Term::of(false)));
     }
     let open = found.into_iter().filter(|(_, given, fails)| !given.cannot_hold() && !fails.is(true));
     let questions = open.map(|(cause, given, fails)| {

@@ -58,9 +58,9 @@ pub struct Decision {
     pub(super) lacks_permit: bool,
     #[serde(skip)]
     pub(super) is_invalid: bool,
-/// The caller or the tool was not there.
-#[serde(skip)]
-pub(super) is_absent: bool,
+    /// The caller or the tool was not there.
+    #[serde(skip)]
+    pub(super) is_absent: bool,
 }
 
 impl Decision {
@@ -76,7 +76,10 @@ impl Decision {
                 permits.map_or_else(|| refusers.collect(), |allowed| allowed.into_permits()),
             )
         });
-        tried.unwrap_or_else(|why| Decision { is_absent: true, ..Decision::new(&[Cause::new(why, None)], Vec::new()) })
+        tried.unwrap_or_else(|why| Decision {
+            is_absent: true,
+            ..Decision::new(&[Cause::new(why, None)], Vec::new())
+        })
     }
 
     fn new(causes: &[Cause], policies: Vec<SmolStr>) -> Decision {
@@ -85,7 +88,7 @@ impl Decision {
             reason: causes.first().map(|cause| cause.reason.clone()),
             lacks_permit: causes.iter().any(|cause| cause.lacks_permit),
             is_absent: causes.iter().any(|cause| cause.reason == DISABLED),
-is_invalid: causes.iter().any(Cause::reveals_schema),
+            is_invalid: causes.iter().any(Cause::reveals_schema),
             policies,
         }
     }

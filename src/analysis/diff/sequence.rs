@@ -16,7 +16,6 @@ use crate::json::{Json, Number};
 use crate::meter::Status;
 use crate::policy::Rule;
 
-
 /// Short sequences are tried first.
 const LENGTHS: [usize; 4] = [1, 12, 500, 20_000];
 const MAX_CALLS: usize = 150_000;

@@ -40,12 +40,15 @@ impl Model {
     }
 
     /// The ids of the rates and budgets that it has readings for.
-pub fn meters(&self) -> Vec<&smol_str::SmolStr> {
-let ids = self.0.keys().filter_map(|variable| match &variable.fact { Fact::Spent(id) | Fact::OverRate(id) => Some(id), _ => None });
-ids.collect()
-}
+    pub fn meters(&self) -> Vec<&smol_str::SmolStr> {
+        let ids = self.0.keys().filter_map(|variable| match &variable.fact {
+            Fact::Spent(id) | Fact::OverRate(id) => Some(id),
+            _ => None,
+        });
+        ids.collect()
+    }
 
-pub fn is_true(&self, fact: &Fact) -> bool {
+    pub fn is_true(&self, fact: &Fact) -> bool {
         self.get(fact) == Some(&Json::Bool(true))
     }
 }

@@ -62,8 +62,11 @@ impl<'a> Verdicts<'a> {
     }
 
     pub fn of(&mut self, conditions: &Conditions<'a>, is_disabled: bool) -> Arc<Verdict> {
-        let key =
-            if is_disabled { (Term::of(false), Some(crate::analysis::call::DISABLED), Vec::new()) } else { self.key(conditions) };
+        let key = if is_disabled {
+            (Term::of(false), Some(crate::analysis::call::DISABLED), Vec::new())
+        } else {
+            self.key(conditions)
+        };
         if self.known.len() > MAX_REMEMBERED {
             self.known.clear();
         }

@@ -82,9 +82,13 @@ impl Writer<'_> {
                     [Term::Apply(Operator::Binary(inner), sides)] if let Some(sign) = opposite(*inner) => {
                         (self.list(sides, Binding::Sum, sign), Binding::Relation)
                     }
-                    [Term::Unknown(variable)] if self.0.is_none() && let Fact::Given(path) = &variable.fact => {
-(format!("{} is absent", dotted(path)), Binding::Relation) }
-_ => (format!("!{}", subject()), Binding::Prefix),
+                    [Term::Unknown(variable)]
+                        if self.0.is_none()
+                            && let Fact::Given(path) = &variable.fact =>
+                    {
+                        (format!("{} is absent", dotted(path)), Binding::Relation)
+                    }
+                    _ => (format!("!{}", subject()), Binding::Prefix),
                 }
             }
             Operator::Unary(UnaryOp::Neg) => (format!("-{}", subject()), Binding::Prefix),
@@ -126,11 +130,10 @@ _ => (format!("!{}", subject()), Binding::Prefix),
 }
 
 fn dotted(path: &[smol_str::SmolStr]) -> String {
-path.iter().fold("args".to_owned(), |all, name| format!("{all}.{name}"))
+    path.iter().fold("args".to_owned(), |all, name| format!("{all}.{name}"))
 }
 
 fn readable(fact: &Fact) -> (String, Binding) {
-    
     match fact {
         Fact::Argument(path) => (dotted(path), Binding::Member),
         Fact::Given(path) => {
