@@ -76,12 +76,7 @@ impl<'a> LocalTools<'a> {
             let problem = place.error(format!("the automation `{}` needs an `inputSchema`", entry.key));
             return Err(problem.help(r#"add one; `"inputSchema": {}` if it takes no arguments"#));
         }
-        // PascalCase drops the separators, and the look-up ignores case.
-        let stem = entry.key.replace(['_', '-', '.'], "").to_lowercase();
-        let model = ["paginatedinput", "input"]
-            .iter()
-            .find_map(|end| self.config.models.get(&*format!("{stem}{end}")));
-        let Some(model) = model else {
+        let Some(model) = self.config.model_for(&entry.key) else {
             let message = format!(
                 "No generated model: `{}` has no `inputSchema` either, so it takes no arguments",
                 entry.key

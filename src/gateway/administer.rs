@@ -130,13 +130,15 @@ impl Visit {
     }
 
     fn requesting(&self, route: &Route, input: &Input) -> Attempt<'_> {
-        let action = if route.is_read() { Action::Inspect } else { Action::Administer };
+        let (action, name) =
+            if route.is_read() { (Action::Inspect, "inspect") } else { (Action::Administer, "administer") };
         let attempt = Attempt::new(self, action, ("Request", "this request".into()), Ok(Outbound::Nothing));
         // Whoever revokes a key may give the key itself in place of its digest.
         let is_fit_to_record = |id: &&SmolStr| route.area() != "keys" || id.starts_with("sha256:");
         let details = Details {
             method: Some(smol_str::format_smolstr!("{} {}", route.method, route.path)),
             item: input.id.as_ref().filter(is_fit_to_record).map(|id| id.chars().take(128).collect()),
+            action: Some(SmolStr::new_static(name)),
             source: Some(self.caller.source()),
             ..Details::default()
         };

@@ -85,7 +85,7 @@ function matrix(rows, tools) {
   );
   const body = rows.map(({ principal, principal_type, cells }) => {
     const name =
-      principal_type === "group" ? principal : h("a", { href: links.principal(principal) }, principal);
+      principal_type === "group" ? principal : h("a.name", { href: links.principal(principal) }, principal);
     return h(
       "tr",
       h("th", { scope: "row" }, name, h("span.type", ` ${principal_type}`)),

@@ -12,6 +12,12 @@ import { findPrincipals } from "./agents.js";
 const PAGE_ROWS = 50;
 const FOLLOW_SECONDS = 2;
 
+/** The choices of event that are not an `event_type`. The filter `tool` also matches a row's action. */
+const KINDS = new Map([
+  ["all", { event: "" }],
+  ["admin_change", { event: "admin_request", tool: "administer" }],
+]);
+
 /** @param {View} view */
 export async function auditPage({ signal }) {
   const [results, report, range] = [h("div"), h("div.news"), h("span.muted", { role: "status" })];
@@ -99,7 +105,7 @@ function filterBar(changed) {
   };
   const until = Date.parse(parameter("until"));
   const controls = {
-    event: select(including({ all: "All events", ...EVENTS }, event), event),
+    event: select(including({ all: "All events", admin_change: "Admin change", ...EVENTS }, event), event),
     result: select(
       [
         ["", "Any result"],
@@ -134,10 +140,7 @@ function filterBar(changed) {
     field("Until", controls.until),
     mayRead("principals") && suggestions(controls.principal, findPrincipals),
   );
-  return {
-    element,
-    query: () => ({ ...values(), event: controls.event.value === "all" ? "" : controls.event.value }),
-  };
+  return { element, query: () => ({ ...values(), ...KINDS.get(controls.event.value) }) };
 }
 
 /** @param {HTMLElement} report */

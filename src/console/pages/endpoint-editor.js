@@ -1,6 +1,6 @@
 import { Fault, get, path, send } from "../parts/api.js";
 import { fill, h } from "../parts/dom.js";
-import { field, form, input, select } from "../parts/forms.js";
+import { field, form, input, paragraph, select } from "../parts/forms.js";
 import { go, links } from "../parts/navigation.js";
 import { mayChange } from "../parts/session.js";
 import { button, card, empty, pageHeader, toast } from "../parts/widgets.js";
@@ -23,7 +23,7 @@ export async function editorPage({ id }) {
   const { id: _, source: __, ...written } = stored;
 
   const key = input({ ...KEY_INPUT, value: id, readonly: Boolean(id), placeholder: "account_health" });
-  const [name, description] = [input({ value: written.name }), input({ value: written.description })];
+  const [name, description] = [input({ value: written.name }), paragraph(written.description)];
   const listing = select(
     [
       ["all", "All of them"],

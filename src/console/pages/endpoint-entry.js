@@ -1,7 +1,7 @@
 // Edits one tool of an endpoint, and its schema. What has no control here is kept as it was written.
 
 import { h } from "../parts/dom.js";
-import { checkbox, field, input, namesIn, select } from "../parts/forms.js";
+import { checkbox, field, input, namesIn, paragraph, select } from "../parts/forms.js";
 import { parse } from "../parts/json.js";
 import { modelBadge } from "../parts/tool-cards.js";
 import { badge, button } from "../parts/widgets.js";
@@ -61,7 +61,7 @@ function serverFields(entry) {
 function ownFields(entry, model) {
   const [name, description] = [
     input({ value: entry.name, placeholder: entry.key }),
-    input({ value: entry.description }),
+    paragraph(entry.description),
   ];
   const schema = schemaEditor(entry.inputSchema ?? {});
   const derived = checkbox(
@@ -95,7 +95,7 @@ function schemaEditor(schema) {
   /** @type {(name: string, argument: InlineArgument) => HTMLInputElement} */
   const add = (initial, argument) => {
     const [name, type] = [input({ value: initial, required: true }), select(TYPES, argument.type)];
-    const description = input({ value: argument.description });
+    const description = paragraph(argument.description);
     const choices = input({
       value: JSON.stringify(argument.enum)?.slice(1, -1),
       placeholder: '"gold", "silver"',

@@ -42,6 +42,12 @@ export function textArea(value, attributes) {
 }
 
 /**
+ * For text that may have line breaks, which an input would drop. It grows with what it holds.
+ * @param {string} [value]
+ */
+export const paragraph = (value = "") => textArea(value, { rows: 1, class: "growing", spellcheck: "true" });
+
+/**
  * @param {(string | [string, string])[]} options Each a value, or a value and its label.
  * @param {string} [chosen]
  * @param {Attributes} [attributes]

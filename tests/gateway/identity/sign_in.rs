@@ -114,6 +114,22 @@ async fn the_code_flow_signs_a_person_in_with_their_mapped_groups() {
 }
 
 #[tokio::test]
+async fn the_manuals_policy_tells_a_sign_in_at_an_issuer_from_one_by_key() {
+    let rig = Rig::start().await;
+    let manual = include_str!("../../../docs/console.md");
+    rig.dir.policy(manual.split_once("```cedar").unwrap().1.split_once("```").unwrap().0);
+    let approvers = format!(
+        "[groups.approvers]\n[groups.auditors]\ngroups = ['approvers']\n[users.local]\ngroups = ['auditors']\n{}",
+        key_line("local")
+    );
+    rig.dir.write("policies/roster.toml", approvers);
+    rig.dir.ok(&["reload"]).await;
+    let by_key = Browser::new(&rig.server).at(SIGN_IN).send("POST", r#"{"key": "key-local"}"#).await;
+    let at_issuer = rig.sign_in(json!({}), Value::Null).await.1.user().await;
+    assert_eq!([&by_key.json["user"]["rights"]["approve"], &at_issuer["rights"]["approve"]], [false, true]);
+}
+
+#[tokio::test]
 async fn groups_that_the_id_token_lacks_come_from_the_same_persons_user_info() {
     let rig = Rig::start().await;
     let (_, browser) =
