@@ -15,7 +15,7 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 use super::{AdminRequest, Reply, Request, framed, open_store, server, shared, with_socket_path};
 use crate::audit::{self, Audit};
 use crate::config::STATE_FOLDER;
-use crate::gateway::{Ask, Gateway, Known, LONGEST_LAG, LoadError, Loader, RELOAD_KEY};
+use crate::gateway::{Ask, Gateway, Known, LONGEST_LAG, LoadError, Loader, reload_request};
 use crate::keyring::Keyring;
 use crate::store::{Change, Entry, ReadStore, Store, StoreError, Table};
 
@@ -63,7 +63,7 @@ impl Operator {
         if let Operator::Stopped(store) = self
             && let Some(shared) = store.shared()
         {
-            shared.commit(&[Change::put(Table::Meta, RELOAD_KEY, Vec::new())].into()).await?;
+            shared.commit(&[reload_request()].into()).await?;
             shared.settle(0, LONGEST_LAG).await?;
             return Ok(Reloaded::Yes {
                 warnings: "Each replica loads its own copy of the files, and logs any fault in them.\n"
@@ -126,6 +126,7 @@ impl Operator {
             Operator::Stopped(store) => store.clone(),
             Operator::Unused => return Ok(Err("no gateway has run in this directory".into())),
         };
+        OptionFuture::from(store.shared().map(|store| shared::join(dir, store))).await.transpose()?;
         let loader = Loader::new(dir.to_owned(), Default::default());
         let (snapshot, _) = loader.load(Known::read(&*store).await?, None, Ask::Nobody).await?;
         let gateway = Gateway::open(loader, store, snapshot).await?;

@@ -63,6 +63,9 @@ pub async fn join(dir: &Path, store: &PostgresStore) -> Result<(), StoreError> {
 /// The keys go last, so a database without them holds no finished move, and the command can be run again.
 pub async fn move_from_sled(dir: &Path, url: &str, copied: &(dyn Fn() + Sync)) -> Result<(), StoreError> {
     let unusable = |text: &str| StoreError::Unusable(text.into());
+    if is_marked(dir) {
+        return Err(unusable("this directory's store is in PostgreSQL already"));
+    }
     let source = open_store(dir).map_err(|error| {
         if matches!(error, StoreError::InUse) { unusable("stop the gateway first") } else { error }
     })?;
@@ -75,7 +78,11 @@ pub async fn move_from_sled(dir: &Path, url: &str, copied: &(dyn Fn() + Sync)) -
             .await?
             .map_or(Ok(()), |_| Err(unusable("the database holds a store already")))
     };
+    let turn = target.turn(Lock::Configuration).await?;
     check_unused().await?;
+    // An unfinished move may have left an approval that has been used since.
+    target.clear().await?;
+    turn.end().await;
     let is_wanted = |change: &Change| {
         copied();
         change.table != Table::Meta || change.key != ROOT_KEY.as_bytes()

@@ -102,8 +102,7 @@ impl Visit {
         status: Status,
         note: Option<SmolStr>,
     ) -> Result<Arc<Approval>, Fault> {
-        // Dropping it lets the other replicas in once the decision is stored.
-        let _turn = self.gateway.take_turn(Lock::Meters).await.map_err(Refusal::from)?;
+        let turn = self.gateway.take_turn(Lock::Meters).await.map_err(Refusal::from)?;
         let (gateway, now) = (&self.gateway, Timestamp::now());
         let request =
             gateway.meters.lock().approvals.get(id).filter(|request| now < request.expires).cloned();
@@ -129,7 +128,7 @@ impl Visit {
         let entry = self.entry(event::APPROVAL_DECISION, Outcome::Ok, details);
         let recorded = gateway.audit.record(entry, vec![gateway.shelf.put(&decided)]).await;
         gateway.meters.lock().approvals.put(Arc::clone(if recorded.is_ok() { &decided } else { &request }));
-        Ok(recorded.map(|_| decided).map_err(Refusal::from)?)
+        Ok(recorded.and(turn.end().await).map(|()| decided).map_err(Refusal::from)?)
     }
 
     /// It counts as an attempt, and tells nobody but an approver which ids exist.

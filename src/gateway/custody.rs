@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Gateway;
 use crate::audit::archive::Archiver;
-use crate::audit::checkpoint::{self, Signer};
-use crate::audit::{Chain, ChainId, Entry, Filter, Head, Reader, event, stream};
+use crate::audit::checkpoint::Signer;
+use crate::audit::{ChainId, Entry, Filter, Head, Reader, event, stream};
 use crate::telemetry::Scrape;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -23,8 +23,8 @@ type Fault = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Default)]
 pub struct Custody {
-    /// What the last checkpoint that was delivered said.
-    signed: tokio::sync::Mutex<Vec<Head>>,
+    /// What the checkpoints that were delivered have said.
+    signed: tokio::sync::Mutex<HashMap<ChainId, Head>>,
     checkpointed_at: AtomicU64,
     streamed: tokio::sync::Mutex<HashMap<ChainId, u64>>,
     unstreamed_rows: AtomicU64,
@@ -103,10 +103,16 @@ impl Gateway {
         }
         let mut signed = self.custody.signed.lock().await;
         self.audit.sync(Vec::new()).await?;
-        let heads = checkpoint::heads(&*self.store).await?;
-        let grown = Vec::from_iter(heads.iter().filter(|head| !signed.contains(head)).cloned());
+        let mut grown = Vec::new();
+        for chain in self.chains().await?.iter() {
+            let before = signed.get(&chain.id);
+            if chain.ended.is_none() || before.is_none_or(|head| head.seq < chain.settled) {
+                let head = chain.id.head(&*self.store).await?;
+                grown.extend(Some(head).filter(|head| head.seq > 0 && Some(head) != before));
+            }
+        }
         if !grown.is_empty() {
-            let checkpoint = Signer::read(&*self.store, &self.keyring).await?.sign(grown);
+            let checkpoint = Signer::read(&*self.store, &self.keyring).await?.sign(grown.clone());
             let line = bytes::Bytes::from(serde_json::to_string(&checkpoint)? + "\n");
             if let Some(path) = file.as_ref().map(|file| self.loader.dir().join(file)) {
                 let (line, shown) = (line.clone(), path.display().to_string());
@@ -128,7 +134,7 @@ impl Gateway {
                 .await?;
             }
         }
-        *signed = heads;
+        signed.extend(grown.into_iter().map(|head| (head.chain, head)));
         self.custody.checkpointed_at.store(Timestamp::now().as_second().unsigned_abs(), Relaxed);
         Ok(())
     }
@@ -138,8 +144,8 @@ impl Gateway {
         let Some(sink) = snapshot.upstreams.sinks.get("audit.stream") else { return Ok(()) };
         let (format, mut cursors, mut behind) =
             (snapshot.config.settings.audit.stream_format, self.custody.streamed.lock().await, Vec::new());
-        for chain in Chain::all(store).await? {
-            if chain.ended.is_none() || cursors.get(&chain.id) != Some(&chain.settled) {
+        for chain in self.chains().await?.iter() {
+            if chain.ended.is_none() || cursors.get(&chain.id).is_none_or(|sent| *sent < chain.settled) {
                 let sent =
                     stream::cursor(store, chain.id).await?.max(cursors.get(&chain.id).copied().unwrap_or(0));
                 cursors.insert(chain.id, sent);

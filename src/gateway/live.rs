@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::sync::{OwnedMutexGuard, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::digest::random_bytes;
 use crate::mcp::{Answer, Id};
 use crate::upstream::{Notice, Outbox, Subscription};
 
@@ -19,8 +21,8 @@ pub struct Live {
     pub outbox: Outbox,
     pub subscriptions: Mutex<HashMap<SmolStr, Subscription>>,
     notices: Arc<tokio::sync::Mutex<mpsc::Receiver<Notice>>>,
-    /// Ends the stream that is reading the notices.
-    reader: Mutex<CancellationToken>,
+    /// Ends the stream that is reading the notices, which began at this time.
+    reader: Mutex<(CancellationToken, Timestamp)>,
     calls: Mutex<Vec<(Id, std::sync::Weak<CancellationToken>)>>,
     questions: Mutex<HashMap<u64, oneshot::Sender<Answer>>>,
     next_question: AtomicU64,
@@ -37,8 +39,8 @@ impl Default for Live {
     fn default() -> Live {
         let (outbox, notices) = mpsc::channel(NOTICE_BACKLOG);
         let (subscriptions, reader, calls, questions) = Default::default();
-        // An id is never used twice in a session, which may have begun before a restart.
-        let next_question = AtomicU64::new(jiff::Timestamp::now().as_microsecond().unsigned_abs());
+        // An id is never used twice in a session, which other processes serve too. JavaScript can hold any of these.
+        let next_question = AtomicU64::new(u64::from_be_bytes(random_bytes()) >> 12);
         Live {
             outbox,
             subscriptions,
@@ -99,10 +101,15 @@ impl Live {
             .unwrap_or_default()
     }
 
+    pub fn end_stream_before(&self, time: Timestamp) {
+        let (stream, began) = &*self.reader.lock();
+        (*began < time).then(|| stream.cancel());
+    }
+
     /// Each notice goes to one stream: the newest, since an older one may be dead without our knowing.
     pub async fn take_over_notices(&self) -> (OwnedMutexGuard<mpsc::Receiver<Notice>>, CancellationToken) {
         let replaced = CancellationToken::new();
-        std::mem::replace(&mut *self.reader.lock(), replaced.clone()).cancel();
+        std::mem::replace(&mut *self.reader.lock(), (replaced.clone(), Timestamp::now())).0.cancel();
         (Arc::clone(&self.notices).lock_owned().await, replaced)
     }
 }

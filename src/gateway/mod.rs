@@ -47,7 +47,7 @@ use tokio_util::task::TaskTracker;
 pub use approvals::Shelf;
 pub use content::List;
 pub use dispatch::{Answered, Delivery, Event, Exchange};
-pub use fleet::{LONGEST_LAG, Message, RELOAD_KEY};
+pub use fleet::{LONGEST_LAG, Message, reload_request};
 pub use known::Known;
 pub use live::{Live, MAX_SUBSCRIPTIONS};
 pub use loader::{Ask, Loader, Survey};
@@ -110,7 +110,7 @@ pub struct Gateway {
 impl Gateway {
     /// Returns the gateway with the warnings about its directory.
     pub async fn start(loader: Loader, store: Arc<dyn Store>) -> Result<(Arc<Gateway>, Problems), LoadError> {
-        let known = Known::read(&*store).await?;
+        let (reload, known) = (fleet::last_reload_request(&*store).await?, Known::read(&*store).await?);
         let (snapshot, problems) = loader.load(known.clone(), None, Ask::Everyone(reload::PATIENCE)).await?;
         let gateway = Gateway::open(loader, store, snapshot).await?;
         let snapshot = gateway.snapshot();
@@ -121,7 +121,7 @@ impl Gateway {
         tokio::spawn(Arc::clone(&gateway).tidy());
         tokio::spawn(Arc::clone(&gateway).follow_secrets());
         gateway.look_after_audit();
-        gateway.follow_fleet();
+        gateway.join_fleet(reload).await?;
         Ok((gateway, problems))
     }
 
@@ -255,7 +255,10 @@ impl Gateway {
             for issuer in snapshot.upstreams.issuers.values().cloned() {
                 tokio::spawn(async move { issuer.refresh(issuer.settings.refresh).await });
             }
-            self.sessions.expire_all(snapshot.config.settings.sessions.idle_timeout);
+            // A replica that is behind does not know which are in use.
+            if self.is_in_step() {
+                self.sessions.expire_all(snapshot.config.settings.sessions.idle_timeout);
+            }
             self.sessions.store_last_use();
             self.drop_expired_approvals();
             drop(snapshot);

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use tokio::sync::{mpsc, watch};
 
 use super::live::Live;
-use super::{List, Visit};
+use super::{List, Message, Visit};
 use crate::digest::{Digest, sha256};
 use crate::mcp::{Answer, LISTS, Members};
 use crate::policy::ServerAction;
@@ -33,6 +33,12 @@ pub async fn listen(
     wanted: [bool; 3],
 ) -> impl Stream<Item = Notification> + use<> {
     let (notices, replaced) = live.take_over_notices().await;
+    if let Some(session) = &visit.session {
+        visit.gateway.tell_others(|| Message::Listening {
+            session: session.id.clone(),
+            since: jiff::Timestamp::now(),
+        });
+    }
     let mut listener = Listener {
         swaps: visit.gateway.swaps(),
         lists: [None; 3],

@@ -61,6 +61,11 @@ impl Visit {
             ("gatewright.endpoint", &self.endpoint.key),
             ("gatewright.principal", &self.caller.principal().actor.agent_id),
         ]);
+        if let Some(chain) =
+            self.gateway.own_chain().filter(|_| self.snapshot.config.settings.traces.is_some())
+        {
+            observation.note(&[("gatewright.audit.chain", &chain.to_string())]);
+        }
         observation
     }
 

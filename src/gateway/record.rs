@@ -48,7 +48,7 @@ impl Visit {
         };
         seq.map_or_else(Refusal::from, |seq| Refusal {
             audit_seq: Some(seq),
-            audit_chain: gateway.is_replica().then(|| gateway.audit.chain()),
+            audit_chain: gateway.own_chain(),
             ..refusal
         })
     }

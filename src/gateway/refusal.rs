@@ -48,6 +48,10 @@ const ASK_FOR_ACCESS: &str =
     "Do not retry. Go on without this tool, or tell the user that an administrator must grant access.";
 
 impl Refusal {
+    pub fn in_chain(self, chain: Option<crate::audit::ChainId>) -> Refusal {
+        Refusal { audit_chain: self.audit_seq.and(chain), ..self }
+    }
+
     pub(super) fn of_denial(denial: &Denial) -> Refusal {
         use RefusalKind::{BadArguments, Denied, Unavailable, UnknownTool};
         let Denial { cause, details, wait, subject: (noun, tool), .. } = denial;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::discovery::Watchers;
-use super::fleet::{OwnTurn, RELOAD_KEY};
+use super::fleet::{OwnTurn, reload_request};
+use super::known::MANAGED_KEY;
 use super::{Ask, Gateway, Known, Snapshot};
 use crate::audit::{Audit, AuditUnavailable, Entry, Outcome, event};
 use crate::config::{Problems, Severity};
-use crate::store::{Change, Lock, StoreError, Table};
+use crate::store::{Lock, PostgresStore, StoreError, Table};
 
 /// How long a start or a reload waits for a server's tools before it goes on with those that it knows.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
@@ -27,7 +28,7 @@ pub enum LoadError {
 
 pub(super) struct ConfigurationLock<'a> {
     watchers: tokio::sync::MutexGuard<'a, Watchers>,
-    _turn: OwnTurn,
+    turn: OwnTurn,
 }
 
 impl From<Problems> for LoadError {
@@ -51,7 +52,7 @@ impl Gateway {
         let mut watchers = self.watchers.lock().await;
         let turn = self.take_turn(Lock::Configuration).await?;
         self.follow_configuration(&mut watchers).await?;
-        Ok(ConfigurationLock { watchers, _turn: turn })
+        Ok(ConfigurationLock { watchers, turn })
     }
 
     /// Calls in flight finish on the snapshot that they began with. Returns the warnings.
@@ -59,12 +60,12 @@ impl Gateway {
         // The new files may be what lets this replica follow the others again.
         let mut lock = ConfigurationLock {
             watchers: self.watchers.lock().await,
-            _turn: self.take_turn(Lock::Configuration).await?,
+            turn: self.take_turn(Lock::Configuration).await?,
         };
         let (next, problems) = self.load_files(self.known_now().await?, Ask::Everyone(PATIENCE)).await?;
         let entry = Entry::by_operator(event::CONFIG_RELOAD, &next.digest, None);
         if self.is_replica() {
-            self.audit.later(None, vec![Change::put(Table::Meta, RELOAD_KEY, Vec::new())]);
+            self.audit.later(None, vec![reload_request()]);
         }
         self.swap(&mut lock, next, entry, &problems).await?;
         drop(lock);
@@ -118,12 +119,25 @@ impl Gateway {
         self: &Arc<Gateway>,
         lock: &mut ConfigurationLock<'_>,
         next: Snapshot,
-        entry: Entry,
+        mut entry: Entry,
         problems: &Problems,
     ) -> Result<(), LoadError> {
         let running = self.snapshot();
-        self.audit.record(entry, next.changes_from(&running.known, Some(&running.described))).await?;
+        let mut changes = next.changes_from(&running.known, Some(&running.described));
         drop(running);
+        // Stored after its turn, it would undo what another replica has changed since.
+        let managed =
+            changes.iter().find(|change| change.table == Table::Meta && change.key == MANAGED_KEY.as_bytes());
+        changes.extend(managed.filter(|_| self.is_replica()).map(PostgresStore::guard));
+        let recorded = self.audit.record(entry.clone(), changes).await;
+        if let Err(unavailable) = recorded.and(std::mem::replace(&mut lock.turn, OwnTurn::NONE).end().await) {
+            if self.is_replica() {
+                (entry.result, entry.details.reason) = (Outcome::Error, Some("audit_unavailable".into()));
+                self.audit.later(Some(entry), Vec::new());
+                self.doubt_configuration();
+            }
+            return Err(unavailable.into());
+        }
         self.install(&mut lock.watchers, next, problems);
         Ok(())
     }

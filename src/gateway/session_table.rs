@@ -124,12 +124,21 @@ impl SessionTable {
     }
 
     pub fn store_last_use(&self) {
+        self.store_use_after(Duration::ZERO);
+    }
+
+    /// Of the sessions that were last used more than `gap` after the use that is stored.
+    pub fn store_use_after(&self, gap: Duration) {
         let sessions = self.lock();
-        let used = sessions
-            .by_id
-            .values()
-            .filter(|session| session.last_use.load(Relaxed) != session.stored_use.load(Relaxed));
-        sessions.audit.later(None, used.map(|session| session.to_change(false)).collect::<Vec<_>>());
+        let is_due = |session: &&Arc<Session>| {
+            u128::from(session.last_use.load(Relaxed).abs_diff(session.stored_use.load(Relaxed)))
+                > gap.as_millis()
+        };
+        let changes =
+            Vec::from_iter(sessions.by_id.values().filter(is_due).map(|session| session.to_change(false)));
+        if !changes.is_empty() {
+            sessions.audit.later(None, changes);
+        }
     }
 }
 

@@ -39,10 +39,13 @@ pub async fn answer(visit: Visit, request: Request, headers: &HeaderMap, streams
         _ => return fitted(Box::pin(answer_here(visit, &method, params)).await, &method, revision).into(),
     };
     let cancel = visit.session.as_ref().map(|session| session.live.begin_call(&id)).unwrap_or_default();
-    let dialect = Dialect::of(&visit);
+    let (dialect, chain) = (Dialect::of(&visit), visit.gateway.own_chain());
     let write = move |done: Result<Answered, Refusal>| {
         fitted(
-            done.map_or_else(|refusal| dialect.write(&refusal, method), |done| Whole::ok(done.answer)),
+            done.map_or_else(
+                |refusal| dialect.write(&refusal.in_chain(chain), method),
+                |done| Whole::ok(done.answer),
+            ),
             method,
             revision,
         )
@@ -98,15 +101,14 @@ async fn answer_here(visit: Visit, method: &str, params: Object) -> Whole {
             }
             None => invalid("Missing or invalid 'level'"),
         },
-        ("resources/subscribe", _, Some(session)) => return subscribe(visit, &session.live, params).await,
-        ("resources/unsubscribe", _, Some(session)) => {
-            if let Some(uri) = params.get("uri").and_then(Json::as_str) {
-                session.live.subscriptions.lock().remove(uri);
-                visit.gateway.tell_others(|| crate::gateway::Message::Unsubscribe {
-                    session: session.id.clone(),
-                    uri: uri.into(),
-                });
+        ("resources/subscribe" | "resources/unsubscribe", _, Some(session)) => {
+            let uri = params.get("uri").and_then(Json::as_str).unwrap_or_default();
+            if let Err(unavailable) = visit.gateway.end_subscription_elsewhere(&session, uri).await {
+                return Dialect::of(&visit).write(&unavailable.into(), method);
+            } else if method == "resources/subscribe" {
+                return subscribe(visit, &session.live, params).await;
             }
+            session.live.subscriptions.lock().remove(uri);
             Answer::empty()
         }
         _ => Answer::method_not_found(method),
@@ -122,6 +124,7 @@ pub async fn subscribe(visit: Visit, live: &Live, params: Object) -> Whole {
     }
     let (dialect, uri) =
         (Dialect::of(&visit), params.get("uri").and_then(Json::as_str).unwrap_or_default().into());
+    let chain = visit.gateway.own_chain();
     let done =
         match visit.perform(Operation::Subscribe(params, live.outbox.clone()), Delivery::default()).await {
             Ok(mut exchange) => exchange.next().await,
@@ -132,7 +135,7 @@ pub async fn subscribe(visit: Visit, live: &Live, params: Object) -> Whole {
             live.subscriptions.lock().extend(subscription.map(|subscription| (uri, subscription)));
             Whole::ok(answer)
         }
-        Some(Event::Done(Err(refusal))) => dialect.write(&refusal, "resources/subscribe"),
+        Some(Event::Done(Err(refusal))) => dialect.write(&refusal.in_chain(chain), "resources/subscribe"),
         Some(Event::Interim(_)) | None => {
             Whole::ok(Answer::error(code::INTERNAL, "The subscription was not made"))
         }

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::postgres::{Lock, News, PostgresStore, Roll, Turn};
+pub use self::postgres::{Lock, News, PostgresStore, Turn};
 pub use self::sled::SledStore;
 
 /// The layout of tables and values. A release that changes it migrates older stores.

@@ -1,34 +1,52 @@
-//! Takes in what other replicas have committed, and tells them how far this one has come.
+//! Takes in what other replicas have committed.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Fleet;
-use crate::audit::{Chain, Entry, event};
+use super::roll::REPORT_EVERY;
+use super::{Fleet, Standing};
+use crate::audit::{Entry, event};
+use crate::digest::random_bytes;
 use crate::gateway::discovery::Watchers;
 use crate::gateway::known::MANAGED_KEY;
 use crate::gateway::reload::PATIENCE;
 use crate::gateway::{Ask, Gateway, Known, LoadError};
 use crate::meter;
-use crate::store::{Change, StoreError, Table};
+use crate::store::{Change, ReadStore, StoreError, Table, get};
 
-/// In the metadata. Writing it makes every replica load its files again.
-pub const RELOAD_KEY: &str = "reload";
+const RELOAD_KEY: &str = "reload";
 
 const READ_EVERY: Duration = Duration::from_millis(200);
 const TELL_EVERY: Duration = Duration::from_millis(100);
-const REPORT_EVERY: Duration = Duration::from_secs(1);
 
-/// A chain this young may be a command's, or that of a replica which has not reported yet.
-const YOUNG_CHAIN: Duration = Duration::from_secs(10);
+/// Committing it makes every replica load its files again.
+pub fn reload_request() -> Change {
+    Change::put(Table::Meta, RELOAD_KEY, random_bytes::<8>().into())
+}
+
+pub async fn last_reload_request(store: &dyn ReadStore) -> Result<Option<Vec<u8>>, StoreError> {
+    get(store, Table::Meta, RELOAD_KEY).await
+}
 
 impl Gateway {
+    /// Takes in what changed while this replica was starting. `reload` is the last request from before it read its files.
+    pub(in crate::gateway) async fn join_fleet(
+        self: &Arc<Gateway>,
+        reload: Option<Vec<u8>>,
+    ) -> Result<(), LoadError> {
+        let Some(fleet) = &self.fleet else { return Ok(()) };
+        let wants_reload = last_reload_request(&*self.store).await? != reload;
+        fleet.standing.send_modify(|standing| standing.wants_reload = wants_reload);
+        self.follow_configuration(&mut *self.watchers.lock().await).await?;
+        self.catch_up(fleet, Instant::now()).await?;
+        self.follow_fleet();
+        Ok(())
+    }
+
     /// It goes on while the gateway stops, since calls in flight still need it.
-    pub(in crate::gateway) fn follow_fleet(self: &Arc<Gateway>) {
+    fn follow_fleet(self: &Arc<Gateway>) {
         let gateway = Arc::clone(self);
         tokio::spawn(async move {
             let Some(fleet) = &gateway.fleet else { return };
@@ -42,6 +60,9 @@ impl Gateway {
                 loop {
                     sleep(TELL_EVERY).await;
                     gateway.pass_on_tokens_and_notices();
+                    let sessions = gateway.snapshot().config.settings.sessions;
+                    // Otherwise another replica could take a session that is in use here for an idle one.
+                    gateway.sessions.store_use_after(sessions.idle_timeout.min(sessions.give_way_after) / 4);
                 }
             };
             let all = async {
@@ -113,10 +134,8 @@ impl Gateway {
             news.changes.into_iter().for_each(|change| self.take_in(fleet, change, &tools));
             *cursor = (news.seq, if news.is_all { began } else { cursor.1 });
             fleet.standing.send_modify(|standing| {
-                standing.behind =
-                    standing.behind.or(is_configuration.then_some((standing.seq, standing.read_at)));
+                is_configuration.then(|| standing.fall_behind());
                 standing.wants_reload |= wants_reload;
-                standing.changes += u64::from(is_configuration);
                 (standing.seq, standing.read_at) = *cursor;
             });
             is_configuration.then(|| fleet.changed.notify_one());
@@ -143,6 +162,7 @@ impl Gateway {
                     .into_iter()
                     .for_each(|new| approvals.put(new));
             }
+            (Table::Chains, _) => fleet.chains.forget(),
             (Table::Sessions, stored) => self.sessions.lock().follow(&id, stored.as_deref(), tools),
             (Table::Messages, Some(sealed)) => {
                 fleet.open(&sealed).into_iter().for_each(|message| _ = self.act_on(message))
@@ -178,6 +198,8 @@ impl Gateway {
         else {
             return Ok(());
         };
+        // A change of this replica's own may still be on its way.
+        self.audit.sync(Vec::new()).await?;
         let running = self.snapshot();
         let known = self.known_now().await?;
         let reloaded = match before.wants_reload {
@@ -202,48 +224,17 @@ impl Gateway {
         Ok(())
     }
 
+    /// After a change that may or may not have been stored. A replica gets no news of its own commits.
+    pub(in crate::gateway) fn doubt_configuration(&self) {
+        if let Some(fleet) = &self.fleet {
+            fleet.standing.send_modify(Standing::fall_behind);
+            fleet.changed.notify_one();
+        }
+    }
+
     /// Each replica keeps to what its own upstreams list, and shares the rest.
     pub(in crate::gateway) async fn known_now(&self) -> Result<Known, StoreError> {
         let own = self.snapshot().known.clone();
         if self.is_replica() { own.with_shared(&*self.store).await } else { Ok(own) }
-    }
-
-    async fn keep_reporting(self: &Arc<Gateway>, fleet: &Fleet) {
-        let own = self.audit.chain();
-        loop {
-            let standing = *fleet.standing.borrow();
-            let roll = fleet.store.report(own.0, standing.behind.map_or(standing.seq, |(seq, _)| seq)).await;
-            fleet.leads.store(roll.as_ref().is_ok_and(|roll| roll.alive.first() == Some(&own.0)), Relaxed);
-            if let Some(roll) = roll.ok().filter(|roll| roll.is_complete && self.leads())
-                && let Err(error) = self.end_orphans(&roll.alive).await
-            {
-                tracing::debug!("the chains of dead replicas stay open for now: {error}");
-            }
-            drop(timeout(REPORT_EVERY, fleet.applied.notified()).await);
-        }
-    }
-
-    async fn end_orphans(&self, alive: &[u64]) -> Result<(), StoreError> {
-        let is_old =
-            |chain: &Chain| Timestamp::now().duration_since(chain.started).unsigned_abs() > YOUNG_CHAIN;
-        for chain in Chain::all(&*self.store).await? {
-            if chain.ended.is_none() && !alive.contains(&chain.id.0) && is_old(&chain) {
-                self.audit.end_other(&*self.store, chain).await?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(in crate::gateway) async fn tidy_fleet(&self) {
-        if let Some(fleet) = self.fleet.as_ref().filter(|_| self.leads()) {
-            drop(fleet.store.trim().await);
-        }
-    }
-
-    pub(in crate::gateway) async fn leave_fleet(&self) {
-        self.closed.cancel();
-        if let Some(fleet) = &self.fleet {
-            drop(fleet.store.leave(self.audit.chain().0).await);
-        }
     }
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use tokio::sync::oneshot;
 
+use crate::audit::AuditUnavailable;
 use crate::digest::random_hex;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Session};
 use crate::json::Json;
 use crate::mcp::{Answer, Id, Members};
 use crate::meter::{Receipt, Taken};
@@ -33,6 +35,11 @@ pub enum Message {
     Unsubscribe {
         session: SmolStr,
         uri: SmolStr,
+    },
+    /// The session has a new stream, which ends any older one.
+    Listening {
+        session: SmolStr,
+        since: Timestamp,
     },
     Notice {
         session: SmolStr,
@@ -72,6 +79,18 @@ impl Gateway {
                 vec![Change { table: Table::Messages, key: Vec::new(), value: Some(fleet.seal(&message())) }],
             );
         }
+    }
+
+    /// On whichever replica holds it. It is stored before this returns, so it cannot end a later subscription.
+    pub async fn end_subscription_elsewhere(
+        self: &Arc<Gateway>,
+        session: &Session,
+        uri: &str,
+    ) -> Result<(), AuditUnavailable> {
+        let Some(fleet) = &self.fleet else { return Ok(()) };
+        self.catch_up(fleet, tokio::time::Instant::now()).await.map_err(|_| AuditUnavailable)?;
+        self.tell_others(|| Message::Unsubscribe { session: session.id.clone(), uri: uri.into() });
+        self.audit.sync(Vec::new()).await
     }
 
     /// `None` if the replica that holds the call does not answer.
@@ -121,6 +140,7 @@ impl Gateway {
             Message::Unsubscribe { session, uri } => {
                 drop(session_of(&session)?.live.subscriptions.lock().remove(&uri))
             }
+            Message::Listening { session, since } => session_of(&session)?.live.end_stream_before(since),
             Message::Notice { session, server, method, params } => {
                 let (session, params) = (session_of(&session)?, Members::parse(&Bytes::from(params))?);
                 session

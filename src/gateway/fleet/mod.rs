@@ -4,6 +4,7 @@
 
 mod follow;
 mod messages;
+mod roll;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,11 +16,11 @@ use smol_str::SmolStr;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
-pub use follow::RELOAD_KEY;
+pub use follow::{last_reload_request, reload_request};
 pub use messages::{Message, Resumption};
 
 use super::Gateway;
-use crate::audit::{Audit, AuditUnavailable};
+use crate::audit::{Audit, AuditUnavailable, ChainId};
 use crate::digest::sha256_of_parts;
 use crate::keyring::{Cipher, Keyring};
 use crate::store::{Lock, PostgresStore, Turn};
@@ -41,6 +42,7 @@ pub struct Fleet {
     changed: Notify,
     applied: Notify,
     leads: AtomicBool,
+    chains: roll::Chains,
     /// The continuations that other replicas are running for this one.
     awaited: Mutex<HashMap<SmolStr, oneshot::Sender<Resumption>>>,
 }
@@ -73,7 +75,7 @@ impl Fleet {
             wants_reload: false,
             changes: 0,
         };
-        let (news, changed, applied, leads, awaited) = Default::default();
+        let (news, changed, applied, leads, chains, awaited) = Default::default();
         let (cipher, cursor) = (Cipher::new(&keyring.derive("fleet")), (seq, now).into());
         Fleet {
             store: store.clone(),
@@ -84,6 +86,7 @@ impl Fleet {
             changed,
             applied,
             leads,
+            chains,
             awaited,
         }
     }
@@ -98,6 +101,11 @@ impl Fleet {
 }
 
 impl Standing {
+    fn fall_behind(&mut self) {
+        self.behind.get_or_insert((self.seq, self.read_at));
+        self.changes += 1;
+    }
+
     fn is_current(&self) -> bool {
         self.behind.map_or(self.read_at, |(_, read_at)| read_at).elapsed() < LONGEST_LAG
     }
@@ -106,6 +114,11 @@ impl Standing {
 impl Gateway {
     pub fn is_replica(&self) -> bool {
         self.fleet.is_some()
+    }
+
+    /// Only among replicas, where a number alone names no row.
+    pub fn own_chain(&self) -> Option<ChainId> {
+        self.is_replica().then(|| self.audit.chain())
     }
 
     pub(super) fn is_in_step(&self) -> bool {
@@ -120,10 +133,12 @@ impl Gateway {
     /// False if this replica cannot confirm that it is current. A `session` that it does not know may have just been opened elsewhere.
     pub async fn get_in_step(self: &Arc<Gateway>, session: Option<&str>) -> bool {
         let Some(fleet) = &self.fleet else { return true };
-        if session.is_some_and(|id| self.sessions.lock().get(id).is_none())
-            && self.catch_up(fleet, Instant::now()).await.is_err()
-        {
-            return false;
+        if session.is_some_and(|id| self.sessions.lock().get(id).is_none()) {
+            let caught_up =
+                tokio::time::timeout(CATCH_UP_PATIENCE, self.catch_up(fleet, Instant::now())).await;
+            if !matches!(caught_up, Ok(Ok(()))) {
+                return false;
+            }
         }
         if !self.is_in_step() {
             let mut standing = fleet.standing.subscribe();

@@ -14,30 +14,23 @@ const NEWS_PER_READ: i64 = 512;
 pub struct News {
     /// The journal's end as far as this read went.
     pub seq: i64,
-    /// Those of other processes, in order. One to the pins or the metadata has its key alone.
+    /// Those of other processes, in order. One to the pins, the chains or the metadata has its key alone.
     pub changes: Vec<Change>,
     pub is_all: bool,
 }
 
-/// The replicas that have been heard from in the last ten seconds, oldest first.
-pub struct Roll {
-    pub alive: Vec<u64>,
-    /// False just after the database has started, when the others may not have come back yet.
-    pub is_complete: bool,
-}
-
 /// The changes that other replicas hold in memory, and whether they need the content.
-pub(super) fn news_in(changes: &[Change]) -> impl Iterator<Item = (&Change, bool)> {
+pub(super) fn news_in(changes: &[Change], with_chains: bool) -> impl Iterator<Item = (&Change, bool)> {
     // A commit that deletes charges stores again those that are still needed, and adds none.
     let moves_charges = changes.iter().any(|change| change.table == Table::Charges && change.value.is_none());
     changes.iter().filter_map(move |change| match change.table {
         Table::Charges if moves_charges => None,
         Table::Charges | Table::Sessions | Table::Approvals | Table::Messages => Some((change, true)),
+        Table::Chains => with_chains.then_some((change, false)),
         Table::Meta if change.key.contains(&b'/') => None,
         Table::Meta | Table::Pins => Some((change, false)),
         Table::Audit
         | Table::AuditIndex
-        | Table::Chains
         | Table::Configurations
         | Table::Definitions
         | Table::SessionTools => None,
@@ -85,16 +78,16 @@ impl PostgresStore {
         tokio::try_join!(client.batch_execute("LISTEN gatewright"), hearing).map(drop).map_err(failed)
     }
 
-    /// Says that this replica is alive, and up to which news its configuration is current.
-    pub async fn report(&self, id: u64, applied: i64) -> Result<Roll, StoreError> {
+    /// Says that this replica is alive, and up to which news its configuration is current. Returns the
+    /// replicas that have been heard from in the last ten seconds, oldest first.
+    pub async fn report(&self, id: u64, applied: i64) -> Result<Vec<u64>, StoreError> {
         let statement = "WITH own AS (INSERT INTO gatewright.replicas (id, seen, applied) VALUES ($1, now(), $2) \
               ON CONFLICT (id) DO UPDATE SET seen = now(), applied = $2) \
             SELECT array(SELECT id FROM gatewright.replicas WHERE seen > now() - interval '10s' ORDER BY started, id), \
-              pg_postmaster_start_time() < now() - interval '10s', set_config('synchronous_commit', 'off', true)";
+              set_config('synchronous_commit', 'off', true)";
         let rows = self.query(statement, &[&id.cast_signed(), &applied]).await?;
-        let (alive, is_complete): (Vec<i64>, bool) =
-            rows.first().map(|row| (row.get(0), row.get(1))).unwrap_or_default();
-        Ok(Roll { alive: alive.into_iter().map(i64::cast_unsigned).collect(), is_complete })
+        let alive: Vec<i64> = rows.first().map(|row| row.get(0)).unwrap_or_default();
+        Ok(alive.into_iter().map(i64::cast_unsigned).collect())
     }
 
     pub async fn leave(&self, id: u64) -> Result<(), StoreError> {

@@ -4,6 +4,7 @@ mod fleet;
 mod turns;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
-pub use fleet::{News, Roll};
+pub use fleet::News;
 pub use turns::{Lock, Turn};
 
 use super::{Change, Entry, ReadStore, SledStore, Store, StoreError, Table, copy_tables};
@@ -36,6 +37,8 @@ struct Shared {
     origin: i64,
     /// The ids of commits that failed, so that a second try is known for what it is.
     doubtful: Mutex<Vec<(Weak<[Change]>, i64)>>,
+    /// Whether the others have heard of this process's chain.
+    has_announced: AtomicBool,
     turns: turns::Queues,
 }
 
@@ -64,6 +67,7 @@ impl PostgresStore {
             pool,
             origin,
             doubtful: Mutex::default(),
+            has_announced: false.into(),
             turns: Default::default(),
         }));
         migrate(&mut store.connection().await?).await?;
@@ -76,6 +80,16 @@ impl PostgresStore {
         let head = moment.query("SELECT seq FROM gatewright.journal_head", &[]).await?;
         moment.journal_seq = head.first().map_or(0, |row| row.get(0));
         Ok(moment)
+    }
+
+    /// Keeps the entry that `change` writes from being written too late. In a commit that also has what this
+    /// returns, it is applied only at the first try, and only while this process has its turn at the configuration.
+    pub fn guard(change: &Change) -> Change {
+        Change { table: Table::Messages, key: [&[change.table as u8], &change.key[..]].concat(), value: None }
+    }
+
+    pub async fn clear(&self) -> Result<(), StoreError> {
+        self.query("DELETE FROM gatewright.entries", &[]).await.map(drop)
     }
 
     async fn connection(&self) -> Result<Object, StoreError> {
@@ -105,15 +119,6 @@ impl ReadStore for PostgresStore {
 #[async_trait]
 impl Store for PostgresStore {
     async fn commit(&self, changes: &Arc<[Change]>) -> Result<(), StoreError> {
-        let (mut stored, mut news, mut seen) =
-            (Columns::default(), Columns::default(), foldhash::HashSet::default());
-        // Backwards, so that of several changes to one key only the last is applied.
-        let lasting = changes.iter().rev().filter(|change| change.table != Table::Messages);
-        lasting
-            .filter(|change| seen.insert((change.table as u8, &change.key)))
-            .for_each(|change| stored.push(change, true));
-        fleet::news_in(changes).for_each(|(change, with_content)| news.push(change, with_content));
-
         let this = Arc::downgrade(changes);
         let earlier = self
             .0
@@ -122,6 +127,26 @@ impl Store for PostgresStore {
             .extract_if(.., |(other, _)| other.strong_count() == 0 || other.ptr_eq(&this))
             .fold(None, |found, (other, id)| found.or(other.ptr_eq(&this).then_some(id)));
         let id = earlier.unwrap_or_else(|| i64::from_be_bytes(random_bytes()));
+
+        let (mut stored, mut news, mut seen) =
+            (Columns::default(), Columns::default(), foldhash::HashSet::default());
+        let guard = changes.iter().find(|change| change.table == Table::Messages && change.value.is_none());
+        let mut guarded = None;
+        // Backwards, so that of several changes to one key only the last is applied.
+        let lasting = changes.iter().rev().filter(|change| change.table != Table::Messages);
+        for change in lasting.filter(|change| seen.insert((change.table as u8, &change.key))) {
+            if guard.is_some_and(|guard| guard.key == PostgresStore::guard(change).key) {
+                if earlier.is_some() {
+                    continue;
+                }
+                guarded = i32::try_from(stored.keys.len() + 1).ok();
+            }
+            stored.push(change, true);
+        }
+        let announces =
+            !self.0.has_announced.load(Relaxed) && changes.iter().any(|change| change.table == Table::Chains);
+        fleet::news_in(changes, announces).for_each(|(change, with_content)| news.push(change, with_content));
+
         let parameters: Parameters<'_> = &[
             &stored.kinds,
             &stored.keys,
@@ -131,9 +156,13 @@ impl Store for PostgresStore {
             &news.kinds,
             &news.keys,
             &news.contents,
+            &guarded,
         ];
-        let written = self.query("SELECT gatewright.write($1, $2, $3, $4, $5, $6, $7, $8)", parameters).await;
-        written.map(drop).inspect_err(|_| self.0.doubtful.lock().push((this, id)))
+        let written =
+            self.query("SELECT gatewright.write($1, $2, $3, $4, $5, $6, $7, $8, $9)", parameters).await;
+        written.inspect_err(|_| self.0.doubtful.lock().push((this, id)))?;
+        self.0.has_announced.fetch_or(announces, Relaxed);
+        Ok(())
     }
 
     /// PostgreSQL then reuses the space. Giving it back to the disk would stop all calls.
@@ -192,7 +221,9 @@ impl<'a> Columns<'a> {
 /// Under a lock, so that of replicas which start together one does it and the others wait.
 async fn migrate(connection: &mut Object) -> Result<(), StoreError> {
     let transaction = connection.transaction().await.map_err(failed)?;
-    transaction.batch_execute(&Lock::Migration.statement()).await.map_err(failed)?;
+    let locking =
+        format!("SET LOCAL idle_in_transaction_session_timeout = '60s'; {}", Lock::Migration.statement());
+    transaction.batch_execute(&locking).await.map_err(failed)?;
     let found =
         "SELECT to_regnamespace('gatewright') IS NOT NULL, to_regclass('gatewright.format') IS NOT NULL";
     let found = transaction.query_one(found, &[]).await.map_err(failed)?;

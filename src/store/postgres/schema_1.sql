@@ -32,9 +32,11 @@ CREATE TABLE gatewright.claims (digest bytea PRIMARY KEY, expires timestamptz NO
 CREATE INDEX ON gatewright.claims (expires);
 
 -- A null content deletes. Only a commit with news waits for any other.
+-- The entry at the position `guarded` is left out unless its sender still has its turn.
 CREATE FUNCTION gatewright.write(
     entry_kinds smallint[], entry_keys bytea[], entry_contents bytea[],
-    news_origin bigint, news_id bigint, news_kinds smallint[], news_keys bytea[], news_contents bytea[]
+    news_origin bigint, news_id bigint, news_kinds smallint[], news_keys bytea[], news_contents bytea[],
+    guarded integer
 ) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     next_seq bigint;
@@ -54,9 +56,13 @@ BEGIN
         UPDATE gatewright.journal_head SET seq = next_seq;
         NOTIFY gatewright;
     END IF;
+    IF guarded IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(news_origin) THEN
+        guarded := NULL;
+    END IF;
     INSERT INTO gatewright.entries
-    SELECT kind, key, content FROM unnest(entry_kinds, entry_keys, entry_contents) AS change (kind, key, content)
-    WHERE content IS NOT NULL
+    SELECT kind, key, content
+    FROM unnest(entry_kinds, entry_keys, entry_contents) WITH ORDINALITY AS change (kind, key, content, place)
+    WHERE content IS NOT NULL AND place IS DISTINCT FROM guarded
     ON CONFLICT (kind, key) DO UPDATE SET value = excluded.value;
     IF array_position(entry_contents, NULL) IS NOT NULL THEN
         DELETE FROM gatewright.entries AS entry

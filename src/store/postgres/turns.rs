@@ -1,6 +1,7 @@
 //! Locks that hold across replicas. All who wait for one on a replica share its next turn, as rows share a commit.
 
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
@@ -9,9 +10,6 @@ use tokio_postgres::Client;
 use super::{PostgresStore, STATEMENT_TIMEOUT, failed, silence};
 use crate::postgres::Database;
 use crate::store::StoreError;
-
-/// The database ends a turn that lasts longer, so a replica that has frozen cannot stop the others for good.
-const LONGEST_TURN_SECONDS: [u32; 2] = [5, 60];
 
 #[derive(Clone, Copy)]
 pub enum Lock {
@@ -38,7 +36,7 @@ impl PostgresStore {
     pub async fn turn(&self, lock: Lock) -> Result<Turn, StoreError> {
         let queue = self.0.turns.0.get(lock as usize).ok_or_else(silence)?.get_or_init(|| {
             let (queue, waiting) = mpsc::unbounded_channel();
-            tokio::spawn(take_turns(self.0.database.clone(), lock, waiting));
+            tokio::spawn(take_turns(self.0.database.clone(), self.0.origin, lock, waiting));
             queue
         });
         let (waiter, turn) = oneshot::channel();
@@ -57,16 +55,26 @@ impl Turn {
 }
 
 impl Lock {
+    /// The database ends a turn that lasts longer, so a replica that has frozen cannot stop the others for good.
+    fn longest_turn(self) -> Duration {
+        Duration::from_secs(if let Lock::Meters = self { 5 } else { 60 })
+    }
+
     /// The first number is ours among the users of advisory locks: the bytes `gwrt`.
     pub(super) fn statement(self) -> String {
         format!("SELECT pg_advisory_xact_lock(1735881332, {})", self as u8)
     }
 }
 
-async fn take_turns(database: Database, lock: Lock, mut waiting: mpsc::UnboundedReceiver<Waiter>) {
+async fn take_turns(
+    database: Database,
+    origin: i64,
+    lock: Lock,
+    mut waiting: mpsc::UnboundedReceiver<Waiter>,
+) {
     let mut kept: Option<Client> = None;
     while let Some(first) = waiting.recv().await {
-        let locked = begin(&database, kept.take().filter(|client| !client.is_closed()), lock).await;
+        let locked = begin(&database, kept.take().filter(|client| !client.is_closed()), origin, lock).await;
         let ((inside, mut everyone), (held, was_held), began) =
             (mpsc::channel(1), watch::channel(false), Instant::now());
         for waiter in [first].into_iter().chain(std::iter::from_fn(|| waiting.try_recv().ok())) {
@@ -76,16 +84,23 @@ async fn take_turns(database: Database, lock: Lock, mut waiting: mpsc::Unbounded
         }
         let Ok(client) = locked else { continue };
         drop(inside);
-        everyone.recv().await;
-        if let Ok(Ok(())) = timeout(STATEMENT_TIMEOUT, client.batch_execute("COMMIT")).await {
+        // Whoever stays longer learns that the lock was lost, and holds up no later turn.
+        if timeout(lock.longest_turn(), everyone.recv()).await.is_ok()
+            && let Ok(Ok(())) = timeout(STATEMENT_TIMEOUT, client.batch_execute("COMMIT")).await
+        {
             held.send_replace(true);
             kept = Some(client);
         }
     }
 }
 
-async fn begin(database: &Database, kept: Option<Client>, lock: Lock) -> Result<Client, StoreError> {
-    let seconds = LONGEST_TURN_SECONDS.get(lock as usize).copied().unwrap_or_default();
+async fn begin(
+    database: &Database,
+    kept: Option<Client>,
+    origin: i64,
+    lock: Lock,
+) -> Result<Client, StoreError> {
+    let seconds = lock.longest_turn().as_secs();
     let client = match kept {
         Some(client) => client,
         None => {
@@ -102,8 +117,12 @@ async fn begin(database: &Database, kept: Option<Client>, lock: Lock) -> Result<
             client
         }
     };
-    let patience = STATEMENT_TIMEOUT + std::time::Duration::from_secs((2 * seconds).into());
-    timeout(patience, client.batch_execute(&format!("BEGIN; {}", lock.statement())))
+    let mut locking = format!("BEGIN; {}", lock.statement());
+    if let Lock::Configuration = lock {
+        // By this second lock, `gatewright.write` knows whose turn it is.
+        locking += &format!("; SELECT pg_advisory_xact_lock('{origin}'::bigint)");
+    }
+    timeout(STATEMENT_TIMEOUT + 2 * lock.longest_turn(), client.batch_execute(&locking))
         .await
         .map_err(|_| silence())?
         .map_err(failed)?;
