@@ -4,18 +4,15 @@
 
 use std::sync::LazyLock;
 
-use foldhash::HashMap;
+use crate::digest::sha256_of_parts;
 
-use crate::digest::sha256_hex;
-
-/// Every page's address gets this file.
-pub const PAGE: &str = "index.html";
+const ASSETS: &str = "/console/assets/";
 
 pub struct File {
     pub text: &'static str,
     pub media_type: &'static str,
-    /// Its `ETag`.
-    pub tag: String,
+    /// Its address holds a digest of all the files, so a browser may keep it for good.
+    pub is_immutable: bool,
 }
 
 macro_rules! embed {
@@ -25,7 +22,6 @@ macro_rules! embed {
 const TEXTS: &[(&str, &str)] = embed![
     "app.js",
     "icon.svg",
-    "index.html",
     "pages/access.js",
     "pages/agent-grants.js",
     "pages/agent.js",
@@ -71,19 +67,28 @@ const TEXTS: &[(&str, &str)] = embed![
     "styles/layout.css",
 ];
 
-static FILES: LazyLock<HashMap<&str, File>> = LazyLock::new(|| {
-    let files = TEXTS.iter().map(|(name, text)| {
-        let media_type = match name.rsplit('.').next() {
-            Some("js") => "text/javascript; charset=utf-8",
-            Some("css") => "text/css; charset=utf-8",
-            Some("svg") => "image/svg+xml",
-            _ => "text/html; charset=utf-8",
-        };
-        (*name, File { text, media_type, tag: format!("\"{:.32}\"", sha256_hex(text.as_bytes())) })
-    });
-    files.collect()
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    format!(
+        "{:.16}/",
+        sha256_of_parts(TEXTS.iter().flat_map(|(name, text)| [name.as_bytes(), text.as_bytes()]))
+    )
 });
 
-pub fn file(name: &str) -> Option<&'static File> {
-    FILES.get(name)
+static PAGE: LazyLock<String> =
+    LazyLock::new(|| include_str!("index.html").replace(ASSETS, &format!("{ASSETS}{}", *VERSION)));
+
+/// Any path that is not an asset's gets the one page, whose script reads the address.
+pub fn file(path: &str) -> Option<File> {
+    let Some(asset) = path.strip_prefix(ASSETS) else {
+        return Some(File { text: &PAGE, media_type: "text/html; charset=utf-8", is_immutable: false });
+    };
+    // While replicas are being upgraded, a page may ask for another release's files. It gets ours, and must not keep them.
+    let (_, name) = asset.split_once('/')?;
+    let (_, text) = TEXTS.iter().find(|(known, _)| *known == name)?;
+    let media_type = match name.rsplit('.').next() {
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        _ => "image/svg+xml",
+    };
+    Some(File { text, media_type, is_immutable: asset.starts_with(&*VERSION) })
 }

@@ -65,7 +65,7 @@ export function shell(user) {
 }
 
 export const brand = () =>
-  h("span.brand", h("img", { src: "/console/assets/icon.svg", alt: "" }), "Gatewright");
+  h("span.brand", h("img", { src: import.meta.resolve("./icon.svg"), alt: "" }), "Gatewright");
 
 export function applyTheme() {
   document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? "";

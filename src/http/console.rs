@@ -8,8 +8,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use http::StatusCode;
 use http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ETAG, IF_NONE_MATCH, REFERRER_POLICY,
-    X_CONTENT_TYPE_OPTIONS,
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 use http::request::Parts;
 
@@ -38,19 +37,15 @@ pub fn routes() -> Router<Arc<Gateway>> {
 
 async fn file(State(gateway): State<Arc<Gateway>>, head: Parts) -> Result<Response, Box<Refused>> {
     Arrival::new(&gateway, &head)?;
-    let name = head.uri.path().strip_prefix("/console/assets/").unwrap_or(console::PAGE);
-    let file = console::file(name).ok_or_else(|| Refused::new(StatusCode::NOT_FOUND, "No such file"))?;
+    let file =
+        console::file(head.uri.path()).ok_or_else(|| Refused::new(StatusCode::NOT_FOUND, "No such file"))?;
     let headers = [
         (CONTENT_TYPE, file.media_type),
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (REFERRER_POLICY, "same-origin"),
         (http::HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
-        (CACHE_CONTROL, "no-cache"),
-        (ETAG, &file.tag),
+        (CACHE_CONTROL, if file.is_immutable { "max-age=31536000, immutable" } else { "no-cache" }),
     ];
-    Ok(match head.headers.get(IF_NONE_MATCH).is_some_and(|held| *held == file.tag) {
-        true => (StatusCode::NOT_MODIFIED, headers).into_response(),
-        false => (headers, file.text).into_response(),
-    })
+    Ok((headers, file.text).into_response())
 }

@@ -14,14 +14,26 @@ async fn every_file_is_built_in_and_served_under_a_strict_policy() {
     let dir = Dir::new();
     let server = dir.serve().await;
     let (browser, root) = (Browser::new(&server), Path::new(env!("CARGO_MANIFEST_DIR")).join("src/console"));
+    let page = browser.at("/console").send("GET", "").await;
+    let version = page.raw.split_once("/console/assets/").unwrap().1.split('/').next().unwrap();
+    let get = async |version: &str, name: &Path| {
+        browser.at(&format!("/console/assets/{version}/{}", name.display())).send("GET", "").await
+    };
+    let policy = page.headers["content-security-policy"].to_str().unwrap();
+    for part in ["default-src 'none'", "frame-ancestors 'none'", "trusted-types 'none'"] {
+        assert_has(policy, part);
+    }
+    assert!(!policy.contains("unsafe") && !policy.contains("http"), "{policy}");
+    for unkept in [&page, &get("older", Path::new("app.js")).await] {
+        assert_eq!((unkept.status, unkept.headers["cache-control"].to_str().unwrap()), (200, "no-cache"));
+    }
+
     for file in files_under(&root) {
-        let asset = browser.at(&format!("/console/assets/{}", file.strip_prefix(&root).unwrap().display()));
-        let reply = asset.send("GET", "").await;
+        let reply = get(version, file.strip_prefix(&root).unwrap()).await;
         let kind = match file.extension().unwrap().to_str().unwrap() {
             "js" => "text/javascript",
             "css" => "text/css",
             "svg" => "image/svg+xml",
-            "html" => "text/html",
             _ => {
                 assert_eq!(reply.status, 404, "{file:?}");
                 continue;
@@ -33,13 +45,8 @@ async fn every_file_is_built_in_and_served_under_a_strict_policy() {
         );
         let header = |name: &str| reply.headers[name].to_str().unwrap();
         assert_has(header("content-type"), kind);
-        let policy = header("content-security-policy");
-        for part in ["default-src 'none'", "frame-ancestors 'none'", "trusted-types 'none'"] {
-            assert_has(policy, part);
-        }
-        assert!(!policy.contains("unsafe") && !policy.contains("http"), "{policy}");
-        assert_eq!(asset.with("if-none-match", header("etag")).send("GET", "").await.status, 304);
-        assert_eq!(asset.with("if-none-match", "\"older\"").send("GET", "").await.status, 200);
+        assert_has(header("cache-control"), "immutable");
+        assert_eq!(header("content-security-policy"), policy);
     }
 }
 

@@ -71,7 +71,9 @@ def test_from_a_new_server_to_the_audit(page, tmp_path, pay):
             page.get_by_label("Event").select_option(label=event)
             expect(rows(page)).to_have_text([re.compile(row)])
         page.get_by_label("Event").select_option(label="Admin change")
-        expect(rows(page).locator("code")).to_have_text(["POST mcp-resources/bindings"] * 2 + ["POST mcp-resources"])
+        expect(rows(page).locator("code")).to_have_text(
+            ["POST mcp-resources/bindings"] * 2 + ["POST mcp-resources"]
+        )
         rows(page).last.click()
         expect(page.get_by_role("group", name="What changed")).to_contain_text(billing.url)
 
