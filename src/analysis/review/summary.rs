@@ -75,7 +75,7 @@ impl Review<'_> {
             ));
         }
         for key in unreached(self.snapshot) {
-            caveats.push(format!("The tools of `{key}` are missing, since it has never been reached. `gatewright pin` records them."));
+            caveats.push(format!("The tools of `{key}` are missing, since it has never been reached, and no grant that they may need is called unused. `gatewright pin` records them."));
         }
         let Some(last_use) = self.last_use else { return caveats };
         let strangers =
