@@ -1,11 +1,7 @@
 // Draws the review from the data in the page. Every name is set as text, never as markup.
 
-const { tools, outcomes, rows, hasAudit } = JSON.parse(
-  document.getElementById("data").textContent,
-);
-const [form, table, more] = ["filter", "matrix", "more"].map((id) =>
-  document.getElementById(id),
-);
+const { tools, outcomes, rows, hasAudit } = JSON.parse(document.getElementById("data").textContent);
+const [form, table, more] = ["filter", "matrix", "more"].map((id) => document.getElementById(id));
 const PRINCIPALS_AT_ONCE = 100;
 const UNFOLDED_UP_TO = 8;
 const TOOLS_AT_ONCE = 5;
@@ -13,24 +9,19 @@ const TOOLS_AT_ONCE = 5;
 let matching = [];
 
 function element(tag, className, ...children) {
-  const made = Object.assign(
-    document.createElement(tag),
-    className && { className },
-  );
+  const made = Object.assign(document.createElement(tag), className && { className });
   children.flat().forEach((child) => made.append(child));
   return made;
 }
 
 const number = (count) => count.toLocaleString("en");
-const counted = (count, noun) =>
-  `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const isUnused = (row, column) => hasAudit && (row.used[column]?.[1] ?? true);
 
 function columnsOf(runs, isWanted) {
   const columns = [];
   for (const [start, length] of runs) {
-    for (let column = start; column < start + length; column++)
-      if (isWanted(column)) columns.push(column);
+    for (let column = start; column < start + length; column++) if (isWanted(column)) columns.push(column);
   }
   return columns;
 }
@@ -48,61 +39,41 @@ function showTotals() {
     "Always allowed": cells.always,
     Conditional: cells.conditional,
     ...(hasAudit && {
-      "Unused grants": principals.reduce(
-        (sum, row) => sum + row.unusedGrants.length,
-        0,
-      ),
+      "Unused grants": principals.reduce((sum, row) => sum + row.unusedGrants.length, 0),
     }),
   };
   const tiles = Object.entries(totals).map(([name, count]) =>
-    element(
-      "div",
-      "",
-      element("dt", "", name),
-      element("dd", "", number(count)),
-    ),
+    element("div", "", element("dt", "", name), element("dd", "", number(count))),
   );
   document.getElementById("totals").append(...tiles);
 }
 
 function filter() {
   const { principal, tool, basis, access } = form.elements;
-  const contains = (text, field) =>
-    text.toLowerCase().includes(field.value.trim().toLowerCase());
+  const contains = (text, field) => text.toLowerCase().includes(field.value.trim().toLowerCase());
   const levels = access.value.split(" ");
   const onlyUnused = levels.includes("unused");
   const wantedTools = tools.map(([name]) => contains(name, tool));
   const wantedOutcomes = outcomes.map(
-    (one) =>
-      levels.includes(one.access) &&
-      contains([one.text, one.policies, one.grants].join(" "), basis),
+    (one) => levels.includes(one.access) && contains([one.text, one.policies, one.grants].join(" "), basis),
   );
   const isNarrowed = tool.value || basis.value || access.selectedIndex > 0;
   matching = rows
     .filter((row) => contains(row.id, principal))
     .map((row) => {
-      const isWanted = (column) =>
-        wantedTools[column] && (!onlyUnused || isUnused(row, column));
+      const isWanted = (column) => wantedTools[column] && (!onlyUnused || isUnused(row, column));
       const groups = row.groups
         .filter(([outcome]) => wantedOutcomes[outcome])
-        .map(([outcome, runs]) => [
-          outcomes[outcome],
-          columnsOf(runs, isWanted),
-        ]);
-      const showsGrants =
-        !tool.value && (onlyUnused || access.selectedIndex === 0);
-      const grants = row.unusedGrants.filter(
-        ([name]) => showsGrants && contains(name, basis),
-      );
+        .map(([outcome, runs]) => [outcomes[outcome], columnsOf(runs, isWanted)]);
+      const showsGrants = !tool.value && (onlyUnused || access.selectedIndex === 0);
+      const grants = row.unusedGrants.filter(([name]) => showsGrants && contains(name, basis));
       return {
         row,
         grants,
         groups: groups.filter(([, columns]) => columns.length),
       };
     })
-    .filter(
-      ({ groups, grants }) => groups.length || grants.length || !isNarrowed,
-    );
+    .filter(({ groups, grants }) => groups.length || grants.length || !isNarrowed);
 
   const cells = matching
     .flatMap(({ groups }) => groups)
@@ -110,10 +81,7 @@ function filter() {
   const words = [principal, tool, basis]
     .filter((field) => field.value)
     .map((field) => `${field.name} “${field.value}”`);
-  const extent = [
-    `access: ${access.selectedOptions[0].text.toLowerCase()}`,
-    ...words,
-  ].join("; ");
+  const extent = [`access: ${access.selectedOptions[0].text.toLowerCase()}`, ...words].join("; ");
   const text = `${counted(cells, "cell")} of ${number(matching.length)} principals and groups (${extent}).`;
   document.getElementById("shown").textContent = text;
   document.getElementById("signed-for").textContent = `It covers ${text}`;
@@ -122,38 +90,21 @@ function filter() {
 
 function draw(principals, toolsAtOnce, from = 0) {
   [...table.tBodies].slice(from).forEach((body) => body.remove());
-  matching
-    .slice(from, from + principals)
-    .forEach((match) => table.append(bodyOf(match, toolsAtOnce)));
+  matching.slice(from, from + principals).forEach((match) => table.append(bodyOf(match, toolsAtOnce)));
   more.hidden = table.tBodies.length === matching.length;
 }
 
 function bodyOf(match, toolsAtOnce) {
   const { row, groups, grants } = match;
   const tally = (access) =>
-    groups.reduce(
-      (sum, [one, columns]) =>
-        sum + (one.access === access ? columns.length : 0),
-      0,
-    );
-  const counts = ["always", "conditional", "never"].map((access) => [
-    access,
-    tally(access),
-  ]);
+    groups.reduce((sum, [one, columns]) => sum + (one.access === access ? columns.length : 0), 0);
+  const counts = ["always", "conditional", "never"].map((access) => [access, tally(access)]);
   const badges = [...counts, ["unused", grants.length]]
     .filter(([, count]) => count)
     .map(([access, count]) =>
-      badge(
-        access,
-        access === "unused"
-          ? counted(count, "unused grant")
-          : `${number(count)} ${access}`,
-      ),
+      badge(access, access === "unused" ? counted(count, "unused grant") : `${number(count)} ${access}`),
     );
-  const remarks = [
-    row.type === "group" ? "any member of this group" : row.type,
-    row.disabled && "disabled",
-  ];
+  const remarks = [row.type === "group" ? "any member of this group" : row.type, row.disabled && "disabled"];
   const name = element(
     "span",
     "",
@@ -169,40 +120,25 @@ function bodyOf(match, toolsAtOnce) {
   const unfold = (isOpen) => {
     toggle.ariaExpanded = String(isOpen);
     [...body.rows].slice(1).forEach((line) => line.remove());
-    if (isOpen)
-      linesOf(match, toolsAtOnce).forEach((line) => body.append(line));
+    if (isOpen) linesOf(match, toolsAtOnce).forEach((line) => body.append(line));
   };
-  toggle.addEventListener("click", () =>
-    unfold(toggle.ariaExpanded !== "true"),
-  );
+  toggle.addEventListener("click", () => unfold(toggle.ariaExpanded !== "true"));
   unfold(toolsAtOnce === Infinity || matching.length <= UNFOLDED_UP_TO);
   return body;
 }
 
 function linesOf({ row, groups, grants }, toolsAtOnce) {
   const cited = ([id, place]) =>
-    element(
-      "div",
-      "",
-      id === place ? [] : `${id} `,
-      element("small", "", place.replace("policies/", "")),
-    );
+    element("div", "", id === place ? [] : `${id} `, element("small", "", place.replace("policies/", "")));
   const lines = groups.map(([{ access, text, policies, grants }, columns]) =>
-    line(
-      access,
-      toolList(row, columns, toolsAtOnce, access),
-      text ? element("code", "", text) : [],
-      [policies.map(cited), grants.map((grant) => element("div", "", grant))],
-    ),
+    line(access, toolList(row, columns, toolsAtOnce, access), text ? element("code", "", text) : [], [
+      policies.map(cited),
+      grants.map((grant) => element("div", "", grant)),
+    ]),
   );
   if (!grants.length) return lines;
   const unused = grants.map(([name, last]) =>
-    element(
-      "div",
-      "",
-      `${name} `,
-      element("small", "", last ? `used ${last}` : "no use on record"),
-    ),
+    element("div", "", `${name} `, element("small", "", last ? `used ${last}` : "no use on record")),
   );
   const list = Object.assign(element("td", "", unused), { colSpan: 3 });
   return [
@@ -241,11 +177,7 @@ function line(access, tools, condition, [policies, grants]) {
 function toolList(row, columns, atOnce, access) {
   const item = (column) => {
     const last = row.used[column]?.[0];
-    const use = element(
-      "small",
-      isUnused(row, column) ? "stale" : "",
-      last ? `used ${last}` : "unused",
-    );
+    const use = element("small", isUnused(row, column) ? "stale" : "", last ? `used ${last}` : "unused");
     return element(
       "div",
       "",
@@ -254,22 +186,14 @@ function toolList(row, columns, atOnce, access) {
     );
   };
   if (columns.length <= atOnce + 1) return columns.map(item);
-  const rest = element(
-    "button",
-    "",
-    `and ${number(columns.length - atOnce)} more`,
-  );
-  rest.addEventListener("click", () =>
-    rest.replaceWith(element("div", "", columns.slice(atOnce).map(item))),
-  );
+  const rest = element("button", "", `and ${number(columns.length - atOnce)} more`);
+  rest.addEventListener("click", () => rest.replaceWith(element("div", "", columns.slice(atOnce).map(item))));
   return [...columns.slice(0, atOnce).map(item), rest];
 }
 
 form.addEventListener("input", filter);
 form.addEventListener("submit", (event) => event.preventDefault());
-more.addEventListener("click", () =>
-  draw(PRINCIPALS_AT_ONCE, TOOLS_AT_ONCE, table.tBodies.length),
-);
+more.addEventListener("click", () => draw(PRINCIPALS_AT_ONCE, TOOLS_AT_ONCE, table.tBodies.length));
 document.getElementById("print").addEventListener("click", () => print());
 // What is signed must be all that the filter selects, not what happens to be unfolded.
 addEventListener("beforeprint", () => {
