@@ -123,15 +123,19 @@ pub fn unjudged(old: &Config, new: &Config) -> Vec<String> {
     });
     notes.extend(moved.map(|(key, _)| format!("The server `{key}` has another address or command.")));
     for (key, endpoint) in &new.endpoints {
-let limits = |file: &EndpointFile| Vec::from_iter(file.tools.iter().filter_map(|entry| Some((entry.key.clone(), entry.only.clone()?))));
-if old.endpoints.get(key).is_some_and(|before| limits(before) != limits(endpoint)) {
-notes.push(format!("The endpoint `{key}` has another `only`. Which prompts and resources it offers is not compared."));
-}
-}
-if new.settings.approvals.valid_for > old.settings.approvals.valid_for {
-notes.push("An approval stays valid for longer.".into());
-}
-notes.extend(redefined("query", &old.queries, &new.queries));
+        let limits = |file: &EndpointFile| {
+            Vec::from_iter(
+                file.tools.iter().filter_map(|entry| Some((entry.key.clone(), entry.only.clone()?))),
+            )
+        };
+        if old.endpoints.get(key).is_some_and(|before| limits(before) != limits(endpoint)) {
+            notes.push(format!("The endpoint `{key}` has another `only`. Which prompts and resources it offers is not compared."));
+        }
+    }
+    if new.settings.approvals.valid_for > old.settings.approvals.valid_for {
+        notes.push("An approval stays valid for longer.".into());
+    }
+    notes.extend(redefined("query", &old.queries, &new.queries));
     notes.extend(redefined("automation", &old.automations, &new.automations));
     notes.extend(redefined("connector", &old.connectors, &new.connectors));
     notes

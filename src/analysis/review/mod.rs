@@ -217,9 +217,15 @@ impl<'a> Review<'a> {
             }
         }
         // Calls of tools that are not known cannot be traced to a grant.
-let unknown = Vec::from_iter(super::proof::unreached(self.snapshot));
-let is_traceable = |grant: &Grant| match grant.kind { "binding" => !unknown.contains(&&grant.name), "capability" | "group" => unknown.is_empty(), _ => true };
-let unused = latest.into_iter().filter(|(grant, last_used)| is_traceable(grant) && self.is_long_ago(*last_used));
+        let unknown = Vec::from_iter(super::proof::unreached(self.snapshot));
+        let is_traceable = |grant: &Grant| match grant.kind {
+            "binding" => !unknown.contains(&&grant.name),
+            "capability" | "group" => unknown.is_empty(),
+            _ => true,
+        };
+        let unused = latest
+            .into_iter()
+            .filter(|(grant, last_used)| is_traceable(grant) && self.is_long_ago(*last_used));
         unused.map(|(grant, last_used)| UnusedGrant { grant: Arc::clone(grant), last_used }).collect()
     }
 }

@@ -18,7 +18,8 @@ async fn report(dir: &Dir, arguments: &[&str]) -> (i32, Value) {
 
 fn cell<'a>(cells: &'a Value, principal: &str, tool: &str) -> &'a Value {
     let mut all = cells.as_array().unwrap().iter();
-    all.find(|cell| cell["principal"] == principal && cell["tool"] == tool).unwrap_or_else(|| panic!("{principal} {tool}"))
+    all.find(|cell| cell["principal"] == principal && cell["tool"] == tool)
+        .unwrap_or_else(|| panic!("{principal} {tool}"))
 }
 
 #[tokio::test]

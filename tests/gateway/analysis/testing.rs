@@ -10,12 +10,20 @@ async fn the_shipped_policies_have_full_coverage() {
 async fn a_failure_says_what_happened_and_covers_nothing() {
     let (_upstream, dir) = payments().await;
     dir.policy(&format!("@id(\"large\") forbid {ON_REFUND} when {{ context.args.amount > 500 }};"));
-    let case = |name: &str, rest: &str| format!("[[test]]\nname = '{name}'\nas = 'bound'\ntool = 'pay.refund'\n{rest}\n");
+    let case = |name: &str, rest: &str| {
+        format!("[[test]]\nname = '{name}'\nas = 'bound'\ntool = 'pay.refund'\n{rest}\n")
+    };
     let good = case("small", "args = { amount = 500 }\nexpect = 'allow'");
-    dir.write("policies/tests/a.toml", good.clone() + &case("<large> & \"wrong\"", "args = { amount = 501 }\nexpect = 'allow'"));
+    dir.write(
+        "policies/tests/a.toml",
+        good.clone() + &case("<large> & \"wrong\"", "args = { amount = 501 }\nexpect = 'allow'"),
+    );
     let output = dir.run(&["test", "--junit", "results.xml"]).await;
     assert_eq!(output.code, 1);
-    assert_has(&output.stdout, "a.toml:7: expected allow, but it was denied (forbidden) by forbid `large` (policies/custom.cedar:1)");
+    assert_has(
+        &output.stdout,
+        "a.toml:7: expected allow, but it was denied (forbidden) by forbid `large` (policies/custom.cedar:1)",
+    );
     assert_has(&output.stdout, "never decided: forbid `large`");
     assert!(!output.stdout.contains("never decided: permit `binding`"));
     let junit = dir.read("results.xml");
@@ -23,11 +31,19 @@ async fn a_failure_says_what_happened_and_covers_nothing() {
     assert_has(&junit, "name=\"&#60;large&#62; &#38; &#34;wrong&#34;\"");
     assert_eq!(dir.run(&["test", "small"]).await.code, 0);
 
-    for (expectation, code) in [("policy = 'large'", 0), ("policy = 'calls'", 1), ("reason = 'no_binding'", 1)] {
-        dir.write("policies/tests/a.toml", case("large", &format!("args = '{{\"amount\": 501}}'\nexpect = 'deny'\n{expectation}")));
+    for (expectation, code) in
+        [("policy = 'large'", 0), ("policy = 'calls'", 1), ("reason = 'no_binding'", 1)]
+    {
+        dir.write(
+            "policies/tests/a.toml",
+            case("large", &format!("args = '{{\"amount\": 501}}'\nexpect = 'deny'\n{expectation}")),
+        );
         assert_eq!(dir.run(&["test"]).await.code, code, "{expectation}");
     }
-    let utf16 = format!("\u{feff}{}", good.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let utf16 = format!("\u{feff}{}", good.replace('\n', "\r\n"))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect::<Vec<_>>();
     dir.write("policies/tests/a.toml", utf16);
     assert_eq!([dir.run(&["test"]).await.code, dir.run(&["test", "--require-coverage"]).await.code], [0, 1]);
 }
@@ -35,7 +51,14 @@ async fn a_failure_says_what_happened_and_covers_nothing() {
 #[tokio::test]
 async fn sequences_cover_budgets_history_approvals_and_shadows() {
     let (_upstream, dir) = payments().await;
-    dir.agents(&[("bound", "bindings = ['pay']\ngroups = ['approvers']"), ("boss", "groups = ['approvers']"), ("unbound", "")], "[groups.approvers]");
+    dir.agents(
+        &[
+            ("bound", "bindings = ['pay']\ngroups = ['approvers']"),
+            ("boss", "groups = ['approvers']"),
+            ("unbound", ""),
+        ],
+        "[groups.approvers]",
+    );
     dir.policy(&format!(
         r#"@id("daily") @budget("24h") @sum("args.amount") forbid {ON_REFUND} when {{ context.spent.daily > 1000 }};
         @id("large") @approval forbid {ON_REFUND} when {{ context.args.amount > 500 }} unless {{ context.approved }};
@@ -67,7 +90,14 @@ async fn sequences_cover_budgets_history_approvals_and_shadows() {
     );
     let (code, found) = report(&dir, &["test"]).await;
     assert_eq!(code, 0, "{found}");
-    assert!(found["uncovered"].as_array().unwrap().iter().all(|policy| policy["file"] == "policies/standard.cedar"), "{found}");
+    assert!(
+        found["uncovered"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|policy| policy["file"] == "policies/standard.cedar"),
+        "{found}"
+    );
     dir.replace("policies/custom.cedar", "24h", "25h");
     assert_eq!(report(&dir, &["test"]).await.1["tests"][0]["failure"]["line"], 17);
 }

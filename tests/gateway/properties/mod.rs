@@ -7,7 +7,7 @@ mod sql;
 
 use proptest::test_runner::{Config, RngSeed};
 
-fn seeded(cases: u32) -> Config {
+pub fn seeded(cases: u32) -> Config {
     let config = Config::default();
     let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };
     Config { cases, rng_seed, failure_persistence: None, ..config }
