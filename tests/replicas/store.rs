@@ -54,7 +54,7 @@ async fn the_database_holds_no_key_secret_or_argument_in_clear() {
         dump.extend(
             row.get::<_, Option<&[u8]>>(1)
                 .into_iter()
-                .flat_map(|value| lz4_flex::decompress_size_prepended(value).unwrap()),
+                .flat_map(|value| lz4_flex::block::decompress_size_prepended(value).unwrap()),
         );
     }
     let dump = String::from_utf8_lossy(&dump);

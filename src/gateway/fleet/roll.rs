@@ -21,6 +21,8 @@ const GRACE: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(super) struct Chains {
     changes: AtomicU64,
+    /// Those of the live replicas. One may be stored as ended, if its replica has been taken for dead.
+    live: parking_lot::Mutex<Vec<u64>>,
     /// With the number of changes that it includes.
     read: tokio::sync::Mutex<Option<(u64, Arc<[Chain]>)>>,
 }
@@ -41,12 +43,14 @@ impl Gateway {
         if let Some((_, all)) = read.as_ref().filter(|(included, _)| *included == changes) {
             return Ok(Arc::clone(all));
         }
-        Ok(Arc::clone(&read.insert((changes, Chain::all(&*self.store).await?.into())).1))
+        let (mut all, live) = (Chain::all(&*self.store).await?, chains.live.lock().clone());
+        all.iter_mut().filter(|chain| live.contains(&chain.id.0)).for_each(|chain| chain.ended = None);
+        Ok(Arc::clone(&read.insert((changes, all.into())).1))
     }
 
     pub(super) async fn keep_reporting(&self, fleet: &Fleet) {
         let own = self.audit.chain();
-        let (mut roll, mut heard_at, mut steady_since) = (Vec::new(), Instant::now(), Instant::now());
+        let (mut heard_at, mut steady_since) = (Instant::now(), Instant::now());
         loop {
             let standing = *fleet.standing.borrow();
             let alive = fleet.store.report(own.0, standing.behind.map_or(standing.seq, |(seq, _)| seq)).await;
@@ -55,8 +59,10 @@ impl Gateway {
                 steady_since = Instant::now();
             }
             heard_at = Instant::now();
-            let before = std::mem::replace(&mut roll, alive.unwrap_or_default());
-            (before != roll).then(|| fleet.chains.forget());
+            let roll = alive.unwrap_or_default();
+            if std::mem::replace(&mut *fleet.chains.live.lock(), roll.clone()) != roll {
+                fleet.chains.forget();
+            }
             fleet.leads.store(roll.first() == Some(&own.0), Relaxed);
             if self.leads()
                 && steady_since.elapsed() > GRACE
