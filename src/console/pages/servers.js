@@ -20,8 +20,10 @@ import {
 
 const ALLOWANCE = `[admin]
 allowed_upstreams = ["https://kyc.internal"]
+
 # Only for a server that needs a credential:
-allowed_secrets = { "env://KYC_TOKEN" = ["https://kyc.internal"] }`;
+[admin.allowed_secrets]
+"env://KYC_TOKEN" = ["https://kyc.internal"]`;
 
 export async function serversPage() {
   const adding = () =>

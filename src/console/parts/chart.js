@@ -65,7 +65,12 @@ export function chart({ title, kind, times, series, format, none }) {
   plot.onfocus = () => pick(picked);
   plot.onpointerleave = plot.onblur = () => void (marker.hidden = tip.hidden = true);
 
-  const moments = [0, 1 / 3, 2 / 3, 1].map((share) => times[Math.round(share * (times.length - 1))]);
+  const moments = [0.1, 0.3, 0.5, 0.7, 0.9].map((share) => {
+    const at = Math.floor(share * times.length);
+    const label = h("span", clock(times[at]));
+    label.style.left = `${((at + 0.5) / times.length) * 100}%`;
+    return label;
+  });
   return h(
     "figure.chart",
     h(
@@ -73,10 +78,7 @@ export function chart({ title, kind, times, series, format, none }) {
       [top, top / 2, 0].map((value) => h("span", value ? format(value) : "0")),
     ),
     plot,
-    h(
-      "div.x-axis",
-      moments.map((time) => h("span", clock(time))),
-    ),
+    h("div.x-axis", moments),
     h(
       "figcaption.legend",
       series.map(({ name, colour }) => h("span", swatch(colour), name)),
@@ -131,7 +133,8 @@ function lines(series, step, top) {
  */
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 4, 6, 8].find((factor) => factor * power >= value) ?? 10);
+  const top = power * ([1, 1.2, 1.6, 2, 4, 6, 8].find((factor) => factor * power >= value) ?? 10);
+  return Number(top.toPrecision(2));
 }
 
 /** @param {string} colour */
