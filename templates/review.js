@@ -82,7 +82,7 @@ function filter() {
     .filter((field) => field.value)
     .map((field) => `${field.name} “${field.value}”`);
   const extent = [`access: ${access.selectedOptions[0].text.toLowerCase()}`, ...words].join("; ");
-  const text = `${counted(cells, "cell")} of ${number(matching.length)} principals and groups (${extent}).`;
+  const text = `${counted(cells, "cell")} of ${number(matching.length)} ${matching.length === 1 ? "principal or group" : "principals and groups"} (${extent}).`;
   document.getElementById("shown").textContent = text;
   document.getElementById("signed-for").textContent = `It covers ${text}`;
   draw(PRINCIPALS_AT_ONCE, TOOLS_AT_ONCE);

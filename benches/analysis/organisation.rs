@@ -6,6 +6,7 @@ use serde_json::{Map, json};
 
 const TOOLS_PER_SERVER: usize = 20;
 const MEMBERS_PER_GROUP: usize = 10;
+const BINDINGS_PER_GROUP: usize = 5;
 
 #[derive(Clone, Copy)]
 pub struct Size {
@@ -39,8 +40,10 @@ impl Size {
             format!("[agents.agent{agent:04}]\ngroups = ['team{group}']\nbindings = ['server{own:03}']\ncapabilities = ['write{own}']\n")
         });
         let teams = (0..groups).map(|group| {
-            let bindings =
-                Vec::from_iter((0..5).map(|offset| format!("server{:03}", (group * 5 + offset) % servers)));
+            let bindings = Vec::from_iter(
+                (0..BINDINGS_PER_GROUP)
+                    .map(|offset| format!("server{:03}", server_of(group, offset, servers))),
+            );
             format!("[groups.team{group}]\nbindings = {bindings:?}\n")
         });
         let files = [
@@ -65,12 +68,19 @@ impl Size {
     }
 }
 
+fn server_of(group: usize, binding: usize, servers: usize) -> usize {
+    (group * BINDINGS_PER_GROUP + binding) % servers
+}
+
 /// Limits on arguments, exceptions for groups, budgets and approvals, spread over the servers.
 fn policy(number: usize, servers: usize, groups: usize) -> String {
     let (server, group, limit) = (number / 10 % servers, number / 10 % groups, 1000 + number);
     let tool =
         format!("action == Action::\"server{server:03}.tool{:02}\", resource", number % TOOLS_PER_SERVER);
     let all_tools = format!("action, resource is Tool in Server::\"server{server:03}\"");
+    let is_unbound =
+        |group: &usize| (0..BINDINGS_PER_GROUP).all(|offset| server_of(*group, offset, servers) != server);
+    let outsider = (group..groups).chain(0..group).find(is_unbound).expect("a group without this binding");
     let rule = match number % 10 {
         0..=3 => format!("forbid (principal, {tool}) when {{ context.args.amount > {limit} }}"),
         4 => format!(
@@ -80,8 +90,7 @@ fn policy(number: usize, servers: usize, groups: usize) -> String {
             "forbid (principal, {tool}) unless {{ principal in Group::\"team{group}\" || (context.args has path && context.args.path like \"/public/*\") }}"
         ),
         6 | 7 => format!(
-            "permit (principal in Group::\"team{}\", {tool}) when {{ context.args.amount < {limit} }}",
-            (group + 3) % groups
+            "permit (principal in Group::\"team{outsider}\", {tool}) when {{ context.args.amount < {limit} }}"
         ),
         8 => format!(
             "@budget(\"24h\") @sum(\"args.amount\") forbid (principal, {tool}) when {{ context.spent.rule{number} > {limit} }}"
