@@ -94,7 +94,8 @@ pub trait ReadStore: Send + Sync {
 #[async_trait]
 pub trait Store: ReadStore {
     /// Applies all of the changes or none, and returns once they would survive a power cut. After a
-    /// failure they may have been applied, and it is safe to commit the same again.
+    /// failure they may have been applied, and it is safe to commit the same again. A crash may keep
+    /// charges without the rows that follow them.
     async fn commit(&self, changes: &Arc<[Change]>) -> Result<(), StoreError>;
 
     /// Gives the space of deleted entries back to the file system.
