@@ -41,6 +41,10 @@ pub fn small() -> Case {
     }
 }
 
+pub fn at(scale: Scale) -> Case {
+    Case { scale, ..small() }
+}
+
 pub fn with_token() -> Case {
     Case { name: "small call, RS256 token", entry: Entry::Token, ..small() }
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::credentials::{CERTIFICATE, Entry};
 
 pub const AGENTS: usize = 1_000;
+pub const ADMIN_KEY: &str = "gw_administrator";
 pub const BUDGET_LIMIT: u64 = 100_000_000_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +20,14 @@ pub enum Scale {
     Budgeted,
     /// 1,000 tools, and 10,000 more policies.
     Large,
+    /// A tenth of that, with a tenth of the agents.
+    Tenth,
+}
+
+impl Scale {
+    pub fn agents(self) -> usize {
+        if self == Scale::Tenth { AGENTS / 10 } else { AGENTS }
+    }
 }
 
 pub fn key_of(agent: usize) -> String {
@@ -26,7 +35,7 @@ pub fn key_of(agent: usize) -> String {
 }
 
 pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale, entry: Entry) {
-    let tools = if scale == Scale::Large { 1_000 } else { 10 };
+    let tools = if matches!(scale, Scale::Large | Scale::Tenth) { scale.agents() } else { 10 };
     let credential = json!({"Authorization": "Bearer 4f9d2c7e8b1a4d6f9c3e5a7b2d8f1c4e"});
     let servers = json!({"mcpServers": {
         "echo": {"url": format!("http://{upstream}/mcp?tools={tools}"), "headers": credential, "capability": "echo.use"},
@@ -55,7 +64,7 @@ pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale, entry: Entry) {
         ("mcps/automations/raise.json", automation.to_string()),
         ("mcps/connectors/stack9_api.json", connector.to_string()),
         ("policies/standard.cedar", include_str!("../../policies/standard.cedar").to_owned()),
-        ("policies/roster.toml", roster()),
+        ("policies/roster.toml", roster(scale.agents())),
         ("gatewright.toml", entry.settings(upstream)),
         ("cert.pem", CERTIFICATE.cert.pem()),
         ("key.pem", CERTIFICATE.signing_key.serialize_pem()),
@@ -63,7 +72,7 @@ pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale, entry: Entry) {
     let more = match scale {
         Scale::Usual => String::new(),
         Scale::Budgeted => budget(),
-        Scale::Large => (0..10_000).map(policy).collect(),
+        Scale::Large | Scale::Tenth => (0..10 * tools).map(|number| policy(number, tools)).collect(),
     };
     let more = [("policies/more.cedar", more)];
     for (name, text) in files.into_iter().chain(more).filter(|(_, text)| !text.is_empty()) {
@@ -73,8 +82,8 @@ pub fn write(dir: &Path, upstream: SocketAddr, scale: Scale, entry: Entry) {
     }
 }
 
-fn roster() -> String {
-    let agents = (0..AGENTS).map(|agent| {
+fn roster(count: usize) -> String {
+    let agents = (0..count).map(|agent| {
         let digest = sha256_hex(key_of(agent).as_bytes());
         format!(
             "[agents.\"acme::bot{agent}\"]\nkeys = [\"sha256:{digest}\"]\ngroups = [\"team{}\"]\n",
@@ -84,7 +93,11 @@ fn roster() -> String {
     let grants = "role = \"analyst\"\napps = { crm = 3 }\nbindings = ['echo', 'modern', 'sse', 'stdio']\ncapabilities = [\"echo.use\"]\n";
     let groups = (0..50).map(|team| format!("[groups.team{team}]\n{grants}"));
     let rest = "[roles.analyst]\nread = [\"invoice\"]\n[automations.raise]\napp = \"crm\"\nrole = 3\n";
-    agents.chain(groups).collect::<String>() + rest
+    let admin = format!(
+        "[groups.admins]\n[users.admin]\nkeys = ['sha256:{}']\ngroups = ['admins']\n",
+        sha256_hex(ADMIN_KEY.as_bytes())
+    );
+    agents.chain(groups).collect::<String>() + rest + &admin
 }
 
 fn budget() -> String {
@@ -97,9 +110,9 @@ fn budget() -> String {
 
 /// Each tool gets a rule for everyone, and each agent one for every tool, so two more rules read the
 /// arguments of every call. The others pair an agent or a team with a tool.
-fn policy(number: usize) -> String {
-    let (own, other) = (number % 1_000, (number * 13 + number / 1_000) % 1_000);
-    let scope = match number / 1_000 {
+fn policy(number: usize, size: usize) -> String {
+    let (own, other) = (number % size, (number * 13 + number / size) % size);
+    let scope = match number / size {
         0 => format!("principal, action == Action::\"echo.tool{own}\", resource"),
         1 => format!("principal == Agent::\"acme::bot{own}\", action in Action::\"upstream\", resource"),
         2..=5 => format!(

@@ -64,8 +64,18 @@ impl Call {
         body.into()
     }
 
+    /// On a connection of its own.
+    pub async fn once(&self, address: SocketAddr) -> Response<Bytes> {
+        self.send(&mut connect(address, false).await).await
+    }
+
     async fn send(&self, connection: &mut SendRequest<Full<Bytes>>) -> Response<Bytes> {
-        let mut request = Request::post(self.path).body(Full::new(self.next_body())).expect("a request");
+        let method = if self.body.is_empty() { "GET" } else { "POST" };
+        let mut request = Request::builder()
+            .method(method)
+            .uri(self.path)
+            .body(Full::new(self.next_body()))
+            .expect("a request");
         *request.headers_mut() = self.headers.clone();
         if let Some(token) = &self.bound_token {
             request
@@ -106,7 +116,7 @@ pub async fn run(address: SocketAddr, load: &Load, connections: usize, calls: us
 
 pub async fn open_session(address: SocketAddr, call: &Call) -> HeaderValue {
     let body = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}"#;
-    let reply = Call { body: body.into(), ..call.clone() }.send(&mut connect(address, false).await).await;
+    let reply = Call { body: body.into(), ..call.clone() }.once(address).await;
     reply.headers().get("mcp-session-id").expect("a session").clone()
 }
 

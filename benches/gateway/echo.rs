@@ -20,6 +20,7 @@ static SMALL: LazyLock<String> = LazyLock::new(|| result(MARKER));
 static LARGE: LazyLock<String> = LazyLock::new(|| result(&(prose(LARGE_RESULT_BYTES) + MARKER)));
 static MODERN: LazyLock<String> = LazyLock::new(|| SMALL.replacen('{', r#"{"resultType":"complete","#, 1));
 static TEN_TOOLS: LazyLock<String> = LazyLock::new(|| tools(10));
+static SOME_TOOLS: LazyLock<String> = LazyLock::new(|| tools(100));
 static MANY_TOOLS: LazyLock<String> = LazyLock::new(|| tools(1_000));
 
 pub async fn start() -> SocketAddr {
@@ -90,6 +91,7 @@ fn reply(options: &str, body: &[u8]) -> Option<String> {
         "tools/call" if is_modern => &MODERN,
         "tools/call" => &SMALL,
         "tools/list" if options.contains("tools=1000") => &MANY_TOOLS,
+        "tools/list" if options.contains("tools=100") => &SOME_TOOLS,
         "tools/list" => &TEN_TOOLS,
         "server/discover" if is_modern => {
             r#"{"supportedVersions":["2026-07-28"],"capabilities":{"tools":{}}}"#

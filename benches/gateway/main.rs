@@ -4,11 +4,13 @@
 
 #![expect(clippy::expect_used, reason = "a benchmark that cannot run should stop and say why")]
 
+mod audit;
 mod cases;
 mod credentials;
 mod directory;
 mod driver;
 mod echo;
+mod growth;
 mod process;
 
 use std::net::SocketAddr;
@@ -52,6 +54,14 @@ async fn main() {
     }
     if wanted("million") {
         million_calls(upstream).await;
+    }
+    if wanted("growth") {
+        growth::measure(upstream).await;
+    }
+    for (name, rows) in [("audit of one", 1_000_000), ("audit of ten", 10_000_000)] {
+        if wanted(name) {
+            audit::measure(upstream, rows).await;
+        }
     }
 }
 

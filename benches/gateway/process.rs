@@ -89,6 +89,16 @@ impl Process {
         }
     }
 
+    pub fn dir(&self) -> &std::path::Path {
+        self.dir.path()
+    }
+
+    pub fn stop(&mut self) {
+        let pid = rustix::process::Pid::from_child(&self.child);
+        rustix::process::kill_process(pid, rustix::process::Signal::TERM).expect("a running child");
+        self.child.wait().expect("a child");
+    }
+
     pub fn peak_memory_mib(&self) -> f64 {
         let status = self.proc_file("status");
         let peak = status

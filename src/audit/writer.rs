@@ -16,6 +16,7 @@ const SETTLE_EVERY: Duration = Duration::from_secs(1);
 /// caller's next call queue behind that sync.
 const LINGER: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const GATHER_AT_MOST: Duration = Duration::from_millis(3);
 const TYPICAL_ROW_BYTES: usize = 768;
 
 pub struct Writer {
@@ -27,6 +28,8 @@ pub struct Writer {
     /// When `chain` was last stored.
     settled_at: Option<Instant>,
     run: Run,
+    /// More than one caller waited for the last commit.
+    had_company: bool,
     open_calls: BTreeSet<u64>,
     /// What a failed commit held. It may have reached the disk, so it is written again unchanged.
     unwritten: Option<Arc<[Change]>>,
@@ -35,7 +38,18 @@ pub struct Writer {
 impl Writer {
     pub fn new(audit: Audit, head: Head, chain: Chain, ends_chain: bool, store: Arc<dyn Store>) -> Writer {
         let (run, open_calls) = Default::default();
-        Writer { audit, store, head, chain, ends_chain, settled_at: None, run, open_calls, unwritten: None }
+        Writer {
+            audit,
+            store,
+            head,
+            chain,
+            ends_chain,
+            settled_at: None,
+            had_company: false,
+            run,
+            open_calls,
+            unwritten: None,
+        }
     }
 
     pub async fn run(mut self) {
@@ -50,6 +64,7 @@ impl Writer {
                 }
             }
             self.wait_for_work().await;
+            self.wait_for_company().await;
             let (items, closing) = {
                 let mut queue = self.audit.0.queue.lock();
                 queue.urgent = false;
@@ -79,6 +94,20 @@ impl Writer {
         }
     }
 
+    /// A commit costs as much as several calls. While more keep arriving, the processor is busy with them anyway.
+    async fn wait_for_company(&self) {
+        let (began, mut seen) = (Instant::now(), 0);
+        while self.had_company && began.elapsed() < GATHER_AT_MOST {
+            let queued = self.audit.0.queue.lock().items.len();
+            if queued == std::mem::replace(&mut seen, queued) {
+                return;
+            }
+            // The runtime polls its sockets before it comes back here, and then runs what has become ready.
+            tokio::task::yield_now().await;
+            tokio::task::yield_now().await;
+        }
+    }
+
     async fn commit(&mut self, mut items: Vec<Item>, closing: bool) -> bool {
         let (mut effects, mut block) =
             (Effects::default(), Vec::with_capacity(items.len() * TYPICAL_ROW_BYTES));
@@ -98,6 +127,7 @@ impl Writer {
         let is_awaited = items.iter().any(|item| item.row.is_none() && item.waiter.is_some());
         changes.extend(self.settle(closing, is_awaited));
 
+        self.had_company = items.iter().filter(|item| item.waiter.is_some()).nth(1).is_some();
         let committed = changes.is_empty() || self.write(changes.into()).await;
         for (item, seq) in items.into_iter().zip(seqs) {
             self.answer(item, seq, committed);

@@ -70,9 +70,10 @@ pub fn decide_with(
         matches!(&attempt.outbound, Ok(Outbound::Server(request)) if request.resumed.is_some());
     write_serialized(&evidence, &mut facts);
     let hash = attempt.details.arguments_bytes.map(|size| {
-        let mut compact = Vec::with_capacity(size);
-        question.message.write(&mut compact);
-        visit.gateway.audit.key().hash(&compact)
+        match attempt.outbound.as_ref().ok().and_then(|outbound| outbound.compact_arguments(size)) {
+            Some(compact) => visit.gateway.audit.key().hash(compact),
+            None => visit.gateway.audit.key().hash(&question.message.to_vec()),
+        }
     });
     (attempt.details.facts, attempt.details.arguments_hash) = (facts, hash);
     let Ruling { verdict, wait, tab, request, shadowed, .. } = ruling;

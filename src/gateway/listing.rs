@@ -26,7 +26,7 @@ pub struct Listings {
 const MAX_REMEMBERED_VIEWERS: usize = 50_000;
 
 /// A principal's fingerprint, how it authenticated, and an endpoint.
-type Viewer = ((SmolStr, Option<SmolStr>), &'static str, SmolStr);
+type Viewer = (crate::identity::Fingerprint, &'static str, SmolStr);
 
 /// An endpoint's query and automation tools, as a session keeps them from its `initialize`.
 #[derive(Default)]

@@ -205,6 +205,12 @@ impl<'a> Attempt<'a> {
 }
 
 impl Outbound {
+    /// A tool call's arguments as they are already written for its server, where they come last.
+    pub fn compact_arguments(&self, size: usize) -> Option<&[u8]> {
+        let Outbound::Server(ToServer { method: "tools/call", params, .. }) = self else { return None };
+        params.get(params.len().checked_sub(size)?..)
+    }
+
     pub fn receipt(&self) -> Option<&Arc<Receipt>> {
         if let Outbound::Server(request) = self {
             Some(&request.resumed.as_ref()?.paid.as_ref()?.1)

@@ -19,7 +19,7 @@ pub use directory::Directory;
 pub use issuer::{AccessToken, Issuer};
 pub use login::Logins;
 pub use oidc::Errand;
-pub use principal::Principal;
+pub use principal::{Fingerprint, Principal};
 pub use sign_in::{Link, Proof, Sealed, SignIn, SpentTickets};
 
 use crate::config::KeyDigest;

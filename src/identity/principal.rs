@@ -1,12 +1,15 @@
 //! An agent or a user, with what it holds itself and through its groups.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use smol_str::SmolStr;
 
 use crate::audit::Actor;
 use crate::config::{Holder, PrincipalType, Privileges, Roster};
+
+pub type Fingerprint = (SmolStr, Option<SmolStr>, u64, Option<u64>);
 
 #[derive(Debug)]
 pub struct Principal {
@@ -28,6 +31,8 @@ pub struct Principal {
     pub missing_claims: Vec<String>,
     /// Tells apart the tokens of one principal that grant different things.
     pub variant: Option<SmolStr>,
+    /// A hash of what the roster gives it, since policies outlive a change of grants.
+    pub grants: u64,
 }
 
 impl Principal {
@@ -45,7 +50,7 @@ impl Principal {
                 .and_modify(|highest: &mut i64| *highest = role.0.max(*highest))
                 .or_insert(role.0);
         }
-        Principal {
+        let principal = Principal {
             kind,
             actor: Actor {
                 agent_id: id.clone(),
@@ -70,12 +75,16 @@ impl Principal {
             acts_for: None,
             missing_claims: Vec::new(),
             variant: None,
-        }
+            grants: 0,
+        };
+        let Principal { groups, roles, privileges, apps, bindings, capabilities, .. } = &principal;
+        let held = (kind.as_str(), groups, roles, privileges.by_operation(), apps, bindings, capabilities);
+        Principal { grants: BuildHasherDefault::<DefaultHasher>::new().hash_one(held), ..principal }
     }
 
     /// The same for two callers exactly if policies see them as the same.
-    pub fn fingerprint(&self) -> (SmolStr, Option<SmolStr>) {
-        (self.id().clone(), self.variant.clone())
+    pub fn fingerprint(&self) -> Fingerprint {
+        (self.id().clone(), self.variant.clone(), self.grants, self.acts_for.as_ref().map(|user| user.grants))
     }
 
     /// Unique among agents and users together.

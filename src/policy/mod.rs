@@ -47,7 +47,7 @@ use self::entities::Targets;
 use self::index::Index;
 use crate::catalog::Catalog;
 use crate::config::{Config, Problems, Severity};
-use crate::identity::{Directory, Principal};
+use crate::identity::{Directory, Fingerprint, Principal};
 use crate::meter::RateSpec;
 
 /// The file that `init` writes, which holds every built-in rule.
@@ -60,14 +60,11 @@ pub const INVARIANTS_FOLDER: &str = "policies/invariants/";
 
 const MAX_REMEMBERED_SUBJECTS: usize = 20_000;
 
-/// The fingerprints of a principal and of the user whom it acts for.
-type SubjectKey = (SmolStr, Option<SmolStr>);
-
 /// Validated policies, with everything that they can refer to.
 pub struct Policies {
     rules: Vec<Rule>,
     /// Made on first use.
-    subjects: RwLock<HashMap<SubjectKey, Arc<Subject>>>,
+    subjects: RwLock<HashMap<Fingerprint, Arc<Subject>>>,
     targets: Targets,
     index: Index,
     budgets: Budgets,

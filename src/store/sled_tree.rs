@@ -20,6 +20,10 @@ const CACHE_BYTES: u64 = 1 << 20;
 /// A sled key is the table's byte, the entry's key, a zero byte and the part's number.
 const SUFFIX_BYTES: usize = 1 + size_of::<u32>();
 
+/// Their values are written once, or fit in one part. A crash may keep the first of a commit's changes to
+/// these without the rest: a charge without its row, for a call that then never left.
+const APPENDED: [Table; 4] = [Table::Charges, Table::Audit, Table::AuditIndex, Table::Chains];
+
 pub struct Tree {
     db: sled::Db,
     file: File,
@@ -58,16 +62,23 @@ impl Tree {
         is_backwards: bool,
     ) -> Result<Vec<Entry>, StoreError> {
         let mut entries: Vec<(Vec<u8>, Vec<sled::IVec>)> = Vec::new();
-        let steady = self.steady.read();
+        let (steady, mut has_first_part) = (self.steady.read(), true);
         for part in parts {
             let (part_key, bytes) = part.map_err(StoreError::failed)?;
-            let (key, full) = (entry_key(&part_key), entries.len() == limit);
-            match entries.last_mut() {
-                Some((last, value)) if last == key => value.push(bytes),
-                _ if full => break,
-                _ => entries.push((key.to_vec(), vec![bytes])),
+            let key = entry_key(&part_key);
+            if entries.last().is_none_or(|(last, _)| last != key) {
+                entries.pop_if(|_| !has_first_part);
+                if entries.len() == limit {
+                    has_first_part = true;
+                    break;
+                }
+                entries.push((key.to_vec(), Vec::new()));
+                has_first_part = false;
             }
+            has_first_part |= part_key.ends_with(&[0; SUFFIX_BYTES]);
+            entries.last_mut().into_iter().for_each(|(_, value)| value.push(bytes.clone()));
         }
+        entries.pop_if(|_| !has_first_part);
         drop(steady);
         let expand = |(key, mut parts): (Vec<u8>, Vec<sled::IVec>)| {
             is_backwards.then(|| parts.reverse());
@@ -79,31 +90,48 @@ impl Tree {
         entries.into_iter().map(expand).collect()
     }
 
+    /// A sled batch is written to the disk in two steps, so the commit that every call waits for is made without one.
     pub fn commit(&self, changes: &[Change]) -> sled::Result<()> {
-        let mut batch = sled::Batch::default();
         let mut written = foldhash::HashSet::default();
         // Backwards, so that of several changes to one key only the last is applied.
-        for change in changes.iter().rev().filter(|change| written.insert((change.table as u8, &change.key)))
-        {
-            let mut numbers = (0..).map(|number| part_key(change.table, &change.key, number));
-            if let Some(value) = &change.value {
-                let compressed = lz4_flex::block::compress_prepend_size(value);
-                compressed
-                    .chunks(PART_BYTES)
-                    .zip(&mut numbers)
-                    .for_each(|(part, key)| batch.insert(key, part));
-            }
-            for stale in numbers {
-                if !self.db.contains_key(&stale)? {
-                    break;
-                }
-                batch.remove(stale);
-            }
-        }
+        let mut last = Vec::from_iter(
+            changes.iter().rev().filter(|change| written.insert((change.table as u8, &change.key))),
+        );
+        last.reverse();
+        let parts: Vec<_> = last.iter().map(|change| self.parts_of(change)).collect::<Result<_, _>>()?;
+        let is_append = last.iter().all(|change| change.value.is_some() && APPENDED.contains(&change.table));
         let steady = self.steady.write();
-        self.db.apply_batch(batch)?;
+        if is_append {
+            // Without its first part a value does not exist, and sled recovers its writes in order.
+            for (key, part) in parts.into_iter().flat_map(|parts| parts.into_iter().rev()) {
+                part.map_or_else(|| self.db.remove(&key), |part| self.db.insert(&key, part))?;
+            }
+        } else {
+            let mut batch = sled::Batch::default();
+            for (key, part) in parts.into_iter().flatten() {
+                match part {
+                    Some(part) => batch.insert(key, part),
+                    None => batch.remove(key),
+                }
+            }
+            self.db.apply_batch(batch)?;
+        }
         drop(steady);
         self.sync()
+    }
+
+    /// Its new parts in order, and then `None` for each old one beyond them.
+    fn parts_of(&self, change: &Change) -> sled::Result<Vec<(Vec<u8>, Option<sled::IVec>)>> {
+        let key = |number| part_key(change.table, &change.key, number);
+        let compressed =
+            change.value.as_deref().map(lz4_flex::block::compress_prepend_size).unwrap_or_default();
+        let mut parts = Vec::from_iter(
+            compressed.chunks(PART_BYTES).zip(0..).map(|(part, number)| (key(number), Some(part.into()))),
+        );
+        for stale in self.db.range(key(parts.len() as u32)..=key(u32::MAX)).keys() {
+            parts.push((stale?.to_vec(), None));
+        }
+        Ok(parts)
     }
 
     pub fn sync(&self) -> sled::Result<()> {

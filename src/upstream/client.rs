@@ -22,6 +22,8 @@ use crate::json::Json;
 /// Node and uvicorn close an idle connection after five seconds. A call that met such a close could
 /// not be sent again, so the pool lets go first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Each connection keeps its buffer, which hyper would let grow to 400 KiB. It also bounds a reply's headers.
+const READ_BUFFER_BYTES: usize = 64 << 10;
 const DOCUMENT_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -61,7 +63,11 @@ impl Client {
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let connector = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
         let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).set_host(false);
+        builder
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .set_host(false)
+            .http1_max_buf_size(READ_BUFFER_BYTES);
         Client(builder.build(connector.enable_http1().wrap_connector(tcp)))
     }
 

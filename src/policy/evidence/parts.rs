@@ -10,9 +10,9 @@ use smol_str::SmolStr;
 
 use crate::audit::configurations::Parts;
 use crate::catalog::{Catalog, Fields, Shape};
-use crate::config::{Config, Holder};
+use crate::config::{Config, Holder, Roster};
 use crate::json::Json;
-use crate::policy::{Policies, schema};
+use crate::policy::{Policies, names, rule, schema};
 
 pub const TARGETS: &str = "targets.json";
 pub const ENTITIES: &str = "entities.json";
@@ -69,7 +69,25 @@ impl Policies {
             Json::from_iter(entities.into_values().filter_map(|entity| in_order(entity))).to_string().into(),
         );
 
-        let roster = &config.roster;
+        parts
+    }
+
+    /// Whether a condition reads a principal by name, whose grants are then part of these policies.
+    pub fn name_a_principal(&self) -> bool {
+        let mut named = self
+            .rules
+            .iter()
+            .filter_map(|rule| rule.policy.non_scope_constraints())
+            .flat_map(rule::entities_in);
+        named.any(|uid| {
+            [&names::AGENT, &names::USER, &names::APP_ROLES].iter().any(|kind| kind.id_of(uid).is_some())
+        })
+    }
+}
+
+impl Roster {
+    pub fn parts(&self) -> Parts {
+        let (roster, mut parts) = (self, Parts::new());
         let mut tables: BTreeMap<u32, BTreeMap<&str, Map<String, Value>>> = BTreeMap::new();
         let holders = [("agents", &roster.agents), ("users", &roster.users), ("groups", &roster.groups)];
         let holders = holders
