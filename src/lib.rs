@@ -17,6 +17,7 @@ pub mod http;
 pub mod identity;
 pub mod json;
 pub mod keyring;
+mod load;
 pub mod mcp;
 pub mod meter;
 pub mod policy;

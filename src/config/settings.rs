@@ -16,6 +16,7 @@ pub struct Settings {
     /// A `postgres://` URL. Without one, the store is sled in the state folder.
     pub store: Option<String>,
     pub http: HttpSettings,
+    pub limits: super::Limits,
     pub sessions: SessionSettings,
     pub upstreams: UpstreamSettings,
     pub tls: Option<TlsSettings>,
@@ -41,6 +42,12 @@ pub struct HttpSettings {
     pub max_body_bytes: usize,
     #[serde(with = "humantime_serde")]
     pub read_timeout: Duration,
+    /// How long a client may take nothing of a response.
+    #[serde(with = "humantime_serde")]
+    pub write_timeout: Duration,
+    /// Between requests. It is longer than a load balancer's own, which would otherwise send into a closing connection.
+    #[serde(with = "humantime_serde")]
+    pub idle_timeout: Duration,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -173,6 +180,8 @@ impl Default for HttpSettings {
             allowed_origins: Vec::new(),
             max_body_bytes: 2 << 20,
             read_timeout: Duration::from_secs(30),
+            write_timeout: Duration::from_mins(1),
+            idle_timeout: Duration::from_mins(15),
         }
     }
 }

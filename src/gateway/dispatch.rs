@@ -18,6 +18,7 @@ use super::resolve::Outbound;
 use super::{Refusal, RefusalKind, Visit, builtin};
 use crate::audit::{Details, OpenCall, Outcome};
 use crate::json::Json;
+use crate::load;
 use crate::mcp::{Answer, Members, Peer, bridge, tool_text};
 use crate::telemetry::{CallersTrace, Carrier, Observation};
 use crate::upstream::{BackendReply, Call, DatabaseError, Failure, QueryFailure, Subscription};
@@ -305,8 +306,8 @@ impl Exchange {
     fn move_to_own_task(&mut self) {
         let runtime = tokio::runtime::Handle::try_current().ok().filter(|_| !self.has_own_task);
         if let Some((runtime, running)) = runtime.and_then(|runtime| Some((runtime, self.running.take()?))) {
-            self.running =
-                Some(self.tasks.spawn_on(running, &runtime).map(|joined| joined.ok().flatten()).boxed());
+            let task = self.tasks.spawn_on(load::scope(load::hand_over(), running), &runtime);
+            self.running = Some(task.map(|joined| joined.ok()?.0).boxed());
             self.has_own_task = true;
         }
     }

@@ -166,6 +166,9 @@ impl Refusal {
                 "This upstream needs a caller who has signed in with its identity provider",
             ),
             Failure::Busy => (StatusCode::SERVICE_UNAVAILABLE, "The upstream is busy"),
+            Failure::NoRoom(excess) => {
+                (excess.status(), "Too many large replies are in progress to take in this one")
+            }
             Failure::TooLarge(_) => (StatusCode::BAD_GATEWAY, "The upstream's reply is too large"),
             Failure::SecretUnresolved(_) | Failure::Unreachable(_) => {
                 (StatusCode::BAD_GATEWAY, "The upstream is not available")

@@ -10,10 +10,15 @@ use axum::routing::{MethodFilter, on};
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
 
-use super::admission::{admit, read_body};
+use super::admission::Refused;
+use super::body::receive;
 use super::response::{plain_fault, plain_json};
 use crate::admin::{Handler, Input, ROUTES, Route};
 use crate::gateway::Gateway;
+use crate::load;
+
+/// About what is in memory of the rows that one request reads, for as long as it lasts.
+const AUDIT_READER_BYTES: usize = 4 << 20;
 
 pub fn routes() -> Router<Arc<Gateway>> {
     ROUTES.iter().fold(Router::new(), |router, route| {
@@ -30,9 +35,10 @@ async fn handle(
     request: Request,
 ) -> Result<Response, Response> {
     let (mut head, body) = request.into_parts();
-    let visit = admit(gateway, &head).await.map_err(|refused| refused.plain())?;
-    let body =
-        read_body(body, &visit.snapshot.config.settings.http).await.map_err(|refused| refused.plain())?;
+    let (visit, body) = receive(gateway, &head, body).await.map_err(|refused| refused.plain())?;
+    if route.path.starts_with("/v1/admin/audit") {
+        load::take_bytes(AUDIT_READER_BYTES).map_err(|excess| Box::<Refused>::from(excess).plain())?;
+    }
     let id = Path::from_request_parts(&mut head, &()).await.ok().map(|Path(id)| id);
     let input = Input { id, query: head.uri.query().unwrap_or_default().to_owned(), body };
     let reply = match route.handle {

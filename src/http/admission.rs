@@ -1,27 +1,23 @@
-//! What a request must pass before its message is looked at: origin, credential and size.
+//! What a request must pass before its message is looked at: origin, credential and share.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::response::Response;
-use bytes::Bytes;
-use futures_util::StreamExt;
 use http::header::{AUTHORIZATION, HOST, WWW_AUTHENTICATE};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Body as _;
 
 use super::cookies::{Jar, is_from_own_page};
 use super::listener::Connection;
 use super::origin::{check_origin, source_of};
-use super::response::{plain_fault, rejection, with_wait};
-use crate::config::{ClientCertificates, HttpSettings};
+use super::response::{WAIT_FOR_ROOM, plain_fault, rejection, with_wait};
+use crate::config::ClientCertificates;
 use crate::gateway::{Gateway, Snapshot, Visit};
 use crate::identity::{Caller, Certificate, Presented, Rejection, Secret};
+use crate::load::Excess;
 use crate::mcp::{Peer, Revision};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -29,10 +25,6 @@ pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
 const API_KEY: HeaderName = HeaderName::from_static("api-key");
 const ADMIN_SECRET: HeaderName = HeaderName::from_static("x-admin-secret");
 const DPOP: HeaderName = HeaderName::from_static("dpop");
-
-/// How long the rest of an oversized body is read and thrown away. Closing on a client that is
-/// still sending would reset the connection before it has read the refusal.
-const LINGER: Duration = Duration::from_secs(2);
 
 /// A request from an allowed origin, whose sender is not yet known.
 pub struct Arrival<'a> {
@@ -70,6 +62,7 @@ pub async fn admit(gateway: Arc<Gateway>, head: &Parts) -> Result<Visit, Box<Ref
         arrival.use_once(&["proof", proof]).await?;
     }
     let snapshot = arrival.snapshot;
+    arrival.connection.seat.claim(caller.principal().id(), snapshot.config.settings.limits)?;
     let endpoint = match head.uri.path().strip_prefix("/api/mcp/") {
         Some(key) => snapshot.catalog.endpoints.get(key),
         None => Some(&snapshot.catalog.aggregate),
@@ -78,28 +71,6 @@ pub async fn admit(gateway: Arc<Gateway>, head: &Parts) -> Result<Visit, Box<Ref
         endpoint.cloned().ok_or_else(|| Refused::new(StatusCode::NOT_FOUND, "No such endpoint"))?;
     // A client that says nothing of its revision is taken to speak the one that had no way to say it.
     Ok(Visit { gateway, snapshot, caller, peer: Peer::plain(Revision::V2025_03_26), endpoint, session: None })
-}
-
-pub async fn read_body(mut body: Body, settings: &HttpSettings) -> Result<Bytes, Box<Refused>> {
-    let limit = settings.max_body_bytes;
-    if body.size_hint().lower() <= limit as u64 {
-        match tokio::time::timeout(settings.read_timeout, Limited::new(&mut body, limit).collect()).await {
-            Ok(Ok(collected)) => return Ok(collected.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {}
-            Ok(Err(_)) => {
-                return Err(Refused::new(StatusCode::BAD_REQUEST, "The request body is incomplete"));
-            }
-            Err(_) => {
-                return Err(Refused::new(StatusCode::REQUEST_TIMEOUT, "The request body took too long"));
-            }
-        }
-    }
-    let rest = body.into_data_stream().take_while(|chunk| std::future::ready(chunk.is_ok())).count();
-    tokio::spawn(tokio::time::timeout(LINGER, rest));
-    Err(Refused::new(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        format!("The request body is over the limit of {limit} bytes"),
-    ))
 }
 
 impl<'a> Arrival<'a> {
@@ -277,6 +248,13 @@ impl Refused {
     fn finish(self, mut response: Response) -> Response {
         response.headers_mut().extend(self.challenge.map(|challenge| (WWW_AUTHENTICATE, challenge)));
         with_wait(response, self.retry_after)
+    }
+}
+
+impl From<Excess> for Box<Refused> {
+    fn from(excess: Excess) -> Box<Refused> {
+        let refused = Refused::new(excess.status(), format!("Try again later: {excess}"));
+        Box::new(Refused { retry_after: Some(WAIT_FOR_ROOM), ..*refused })
     }
 }
 

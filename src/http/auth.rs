@@ -9,7 +9,8 @@ use axum::routing::{get, post};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::admission::{Arrival, METADATA_PATH, Refused, read_body};
+use super::admission::{Arrival, METADATA_PATH, Refused};
+use super::body::read_body;
 use super::response::plain_json;
 use crate::audit::{Details, Entry, Outcome, event};
 use crate::gateway::Gateway;

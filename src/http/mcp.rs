@@ -10,15 +10,16 @@ use http::header::{ACCEPT, ALLOW, SET_COOKIE};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 
-use super::admission::{Refused, admit, read_body};
+use super::body::receive;
 use super::dialect::as_status;
-use super::methods::{self, Reply};
+use super::methods::{self, Reply, UNRATED_BYTES};
 use super::notices;
 use super::response::{Whole, events, json, rejection, with_header};
 use super::sign_in::renewed_cookie;
 use crate::catalog::AGGREGATE_ENDPOINT;
 use crate::gateway::{self, Delivery, Gateway, Operation, Refusal, RefusalKind, Session, Visit};
 use crate::json::Json;
+use crate::load::{self, Excess};
 use crate::mcp::{Answer, Body, Id, Inputs, Malformed, Message, Peer, Request, Revision};
 use crate::mcp::{SESSION_HEADER, VERSION_HEADER, code, modern, sse};
 
@@ -30,16 +31,9 @@ pub async fn handle(State(gateway): State<Arc<Gateway>>, request: HttpRequest) -
 }
 
 async fn route(gateway: Arc<Gateway>, head: Parts, body: HttpBody) -> Handled {
-    let mut visit = admit(gateway, &head).await?;
+    let (visit, body) = receive(gateway, &head, body).await?;
     if head.method != Method::POST {
         return Box::pin(get_or_delete(visit, &head)).await;
-    }
-    let body = read_body(body, &visit.snapshot.config.settings.http).await?;
-    // A slow sender must not keep a revoked key or an old policy alive.
-    if !visit.is_current() {
-        visit = visit.renewed().ok_or_else(|| {
-            Refused::new(StatusCode::UNAUTHORIZED, "The credential or the endpoint is gone")
-        })?;
     }
     let cookie = renewed_cookie(&visit);
     let mut response = match Body::parse(&body) {
@@ -57,6 +51,7 @@ async fn route(gateway: Arc<Gateway>, head: Parts, body: HttpBody) -> Handled {
 
 async fn post(mut visit: Visit, headers: &HeaderMap, message: Message) -> Handled {
     let Message::Request(request) = message else {
+        load::pace(UNRATED_BYTES)?;
         if !modern::is_framed_as_modern(headers, None) {
             take_in(&join_session(visit, headers, None)?, message);
         }
@@ -84,6 +79,8 @@ async fn post_batch(visit: Visit, headers: &HeaderMap, messages: Vec<Result<Mess
     if is_modern || visit.peer.revision != Revision::V2025_03_26 {
         return Ok(refuse_unreadable(visit, &Malformed::batch()).await.respond(None));
     }
+    load::take_requests(messages.len().saturating_sub(1))?;
+    load::pace(messages.len() * UNRATED_BYTES)?;
     let responses = messages.into_iter().map(async |message| match message {
         Ok(Message::Request(request)) => {
             let id = request.id.clone();
@@ -104,14 +101,20 @@ async fn post_batch(visit: Visit, headers: &HeaderMap, messages: Vec<Result<Mess
     if responses.is_empty() {
         return Ok(StatusCode::ACCEPTED.into_response());
     }
-    Ok(json(StatusCode::OK, [b"[", &*responses.join(&b','), b"]"].concat().into()))
+    let mut text = Vec::with_capacity(responses.iter().map(|response| response.len() + 1).sum::<usize>() + 1);
+    for response in responses {
+        text.push(if text.is_empty() { b'[' } else { b',' });
+        text.extend_from_slice(&response);
+    }
+    text.push(b']');
+    Ok(json(StatusCode::OK, text.into()))
 }
 
 async fn get_or_delete(visit: Visit, head: &Parts) -> Handled {
     let is_older = !modern::is_framed_as_modern(&head.headers, None);
     let visit = if is_older { join_session(visit, &head.headers, None)? } else { visit };
     match (&head.method, visit.session.clone()) {
-        (&Method::GET, Some(session)) => Ok(notices::for_session(visit, session).await),
+        (&Method::GET, Some(session)) => Ok(notices::for_session(visit, session).await?),
         (&Method::DELETE, Some(session)) => {
             visit.end_session(&session).await.map_err(|refusal| as_status(&refusal).respond(None))?;
             Ok(StatusCode::OK.into_response())
@@ -208,6 +211,12 @@ fn join_session(mut visit: Visit, headers: &HeaderMap, id: Option<&Id>) -> Resul
         (visit.peer, visit.session) = (session.peer(), Some(session));
     }
     Ok(visit)
+}
+
+impl From<Excess> for Box<Response> {
+    fn from(excess: Excess) -> Box<Response> {
+        Box::new(Whole::from(excess).respond(None))
+    }
 }
 
 /// Over a rate, or with no audit.

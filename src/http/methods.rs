@@ -9,9 +9,13 @@ use super::notices;
 use super::response::Whole;
 use crate::gateway::{Answered, Delivery, Event, List, Live, MAX_SUBSCRIPTIONS, Operation, Refusal, Visit};
 use crate::json::{Json, Object};
+use crate::load::{self, Excess};
 use crate::mcp::{self, Answer, Id, LogLevel, Request, Revision, bridge, code, modern};
 use crate::object;
 use crate::telemetry::CallersTrace;
+
+/// What a message that takes no token from a policy's rate costs of `limits.bytes_per_second`.
+pub const UNRATED_BYTES: usize = 16 << 10;
 
 pub enum Reply {
     Whole(Whole),
@@ -36,7 +40,10 @@ pub async fn answer(visit: Visit, request: Request, headers: &HeaderMap, streams
         "subscriptions/listen" if revision.is_modern() => {
             return Box::pin(notices::listen(visit, id, &params)).await;
         }
-        _ => return fitted(Box::pin(answer_here(visit, &method, params)).await, &method, revision).into(),
+        _ => {
+            let answered = Box::pin(answer_if_room(visit, &method, params)).await;
+            return answered.map_or_else(Whole::from, |whole| fitted(whole, &method, revision)).into();
+        }
     };
     let cancel = visit.session.as_ref().map(|session| session.live.begin_call(&id)).unwrap_or_default();
     let (dialect, chain) = (Dialect::of(&visit), visit.gateway.own_chain());
@@ -69,6 +76,16 @@ fn message(event: Event, id: &Id, write: impl Fn(Result<Answered, Refusal>) -> W
         Event::Interim(message) => message,
         Event::Done(done) => write(done).answer.response(Some(id)),
     }
+}
+
+async fn answer_if_room(visit: Visit, method: &str, params: Object) -> Result<Whole, Excess> {
+    load::pace(UNRATED_BYTES)?;
+    let whole = answer_here(visit, method, params).await;
+    if let (true, Answer::Result(list)) = (method.ends_with("/list"), &whole.answer) {
+        load::pace(list.len())?;
+        load::take_bytes(list.len())?;
+    }
+    Ok(whole)
 }
 
 /// The methods that the gateway answers itself.

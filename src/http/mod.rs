@@ -3,8 +3,10 @@
 mod admin;
 mod admission;
 mod auth;
+mod body;
 mod console;
 mod cookies;
+mod crowd;
 mod dialect;
 mod listener;
 mod mcp;
@@ -14,6 +16,7 @@ mod notices;
 mod origin;
 mod response;
 mod sign_in;
+mod socket;
 
 use std::sync::Arc;
 

@@ -10,12 +10,17 @@ use super::methods::{self, Reply};
 use super::response::{Whole, events};
 use crate::gateway::{self, Live, MAX_SUBSCRIPTIONS, Session, Visit};
 use crate::json::{Json, Object};
+use crate::load::{self, Excess};
 use crate::mcp::{Answer, Id, LISTS, Members, code, modern, notification};
 
-pub async fn for_session(visit: Visit, session: Arc<Session>) -> Response {
+/// What opening a stream costs of `limits.bytes_per_second`, since it goes through the caller's lists.
+const OPENING_BYTES: usize = 128 << 10;
+
+pub async fn for_session(visit: Visit, session: Arc<Session>) -> Result<Response, Excess> {
+    load::pace(OPENING_BYTES)?;
     let notifications = gateway::listen(visit, &session.live, [true; 3]).await;
     let messages = notifications.map(|(method, params)| notification(&method, &params.to_bytes()));
-    events(messages.take_until(session.ended.clone().cancelled_owned()))
+    Ok(events(messages.take_until(session.ended.clone().cancelled_owned())))
 }
 
 /// Each resource is decided and recorded alone. The acknowledgement names those that were granted.
@@ -27,6 +32,9 @@ pub async fn listen(visit: Visit, id: Id, params: &Object) -> Reply {
             format!("`notifications` must be an object, with at most {MAX_SUBSCRIPTIONS} resources");
         return Whole::ok(Answer::error(code::INVALID_PARAMS, &message)).into();
     };
+    if let Err(excess) = load::pace(OPENING_BYTES + uris.len() * methods::UNRATED_BYTES) {
+        return Whole::from(excess).into();
+    }
     let live = Live::default();
     let subscribing = uris
         .iter()

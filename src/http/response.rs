@@ -10,8 +10,10 @@ use futures_util::{Stream, StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, StatusCode};
 
+use crate::load::Excess;
 use crate::mcp::{Answer, Id, code, sse};
 
+pub const WAIT_FOR_ROOM: Duration = Duration::from_millis(500);
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
 
 /// An answer that goes out in one piece.
@@ -28,6 +30,13 @@ impl Whole {
 
     pub fn respond(&self, id: Option<&Id>) -> Response {
         with_wait(json(self.status, self.answer.response(id)), self.retry_after)
+    }
+}
+
+impl From<Excess> for Whole {
+    fn from(excess: Excess) -> Whole {
+        let answer = Answer::error(excess.status().as_u16().into(), &format!("Try again later: {excess}"));
+        Whole { status: excess.status(), answer, retry_after: Some(WAIT_FOR_ROOM) }
     }
 }
 

@@ -8,6 +8,7 @@ use super::query::Statement;
 use super::web_service::{HttpRequest, WebService};
 use super::{Behalf, Failure, Surroundings};
 use crate::config::{Configuration, ConnectorFile, Placed, Problems, UpstreamSettings};
+use crate::load;
 use crate::telemetry::Carrier;
 
 pub struct Backend {
@@ -79,7 +80,7 @@ impl Backend {
         trace: Option<&Carrier>,
     ) -> Result<BackendReply, QueryFailure> {
         let service = self.service.as_ref().map_err(Failure::clone)?;
-        let _slot = self.slots.try_acquire().map_err(|_| Failure::Busy)?;
+        let _slot = load::take_slot(&self.slots, self.limits.max_concurrency).ok_or(Failure::Busy)?;
         match (service, request) {
             (Service::Web(service), BackendRequest::Http(request)) => {
                 Ok(service.send(request, behalf, trace).await?)

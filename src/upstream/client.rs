@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, HOST};
 use http::{HeaderValue, Request, Response};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::{self, connect::HttpConnector};
@@ -18,6 +18,7 @@ use rustls::pki_types::pem::PemObject;
 use super::Failure;
 use crate::config::SourceFile;
 use crate::json::Json;
+use crate::load::{self, Uncollected};
 
 /// Node and uvicorn close an idle connection after five seconds. A call that met such a close could
 /// not be sent again, so the pool lets go first.
@@ -117,12 +118,12 @@ pub fn read_certificates(dir: &Path, name: &str) -> Result<Vec<CertificateDer<'s
         .ok_or_else(|| format!("{name} holds no certificate in PEM"))
 }
 
-pub async fn read_body(body: Incoming, limit: usize) -> Result<Bytes, Failure> {
-    match Limited::new(body, limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Failure::TooLarge(limit)),
-        Err(error) => Err(Failure::Broken(root_cause(&*error))),
-    }
+pub async fn read_body(mut body: Incoming, limit: usize) -> Result<Bytes, Failure> {
+    load::collect(&mut body, limit).await.map_err(|fault| match fault {
+        Uncollected::TooLarge => Failure::TooLarge(limit),
+        Uncollected::NoRoom(excess) => Failure::NoRoom(excess),
+        Uncollected::Broken(error) => Failure::Broken(root_cause(&error)),
+    })
 }
 
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {

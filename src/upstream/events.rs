@@ -15,6 +15,7 @@ use sse_stream::{Sse, SseByteStream};
 
 use super::Failure;
 use super::client::root_cause;
+use crate::load;
 use crate::mcp::sse;
 
 const RETRY_RANGE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(10));
@@ -76,7 +77,11 @@ pub fn decode(
         // A keep-alive comment makes no event, and must not add up to an oversized one.
         let is_comment = chunk.starts_with(b":") && chunk.len() < 256 && received.load(Relaxed) == 0;
         let before = received.fetch_add(if is_comment { 0 } else { chunk.len() }, Relaxed);
-        future::ready(if before > limit { Err(Failure::TooLarge(limit)) } else { Ok(chunk) })
+        future::ready(match before > limit {
+            true => Err(Failure::TooLarge(limit)),
+            // Until the call ends, since a slow client leaves the events queued.
+            false => load::take_bytes(chunk.len()).map(|()| chunk).map_err(Failure::NoRoom),
+        })
     });
     let events = SseByteStream::new(chunks).map(move |event| {
         unparsed.store(0, Relaxed);

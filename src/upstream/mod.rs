@@ -53,6 +53,8 @@ pub enum Failure {
     Status(http::StatusCode),
     #[error("its reply is over the limit of {0} bytes")]
     TooLarge(usize),
+    #[error("its reply was dropped: {0}")]
+    NoRoom(crate::load::Excess),
     #[error("its reply is not usable: {0}")]
     Malformed(&'static str),
 }
@@ -69,6 +71,7 @@ impl Failure {
             Failure::Timeout => "timeout",
             Failure::Status(_) => "upstream_status",
             Failure::TooLarge(_) => "reply_too_large",
+            Failure::NoRoom(_) => "no_room_for_reply",
             Failure::Malformed(_) => "malformed_reply",
         }
     }

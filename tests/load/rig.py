@@ -63,7 +63,8 @@ def key_of(name: str) -> str:
 
 
 def command(folder: Path, *arguments: str) -> None:
-    subprocess.run([os.environ["GATEWRIGHT"], *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    done = subprocess.run([os.environ["GATEWRIGHT"], *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def roster(agents: Iterable[str]) -> str:

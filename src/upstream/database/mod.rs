@@ -105,6 +105,7 @@ impl DatabaseConnector {
                 row.try_get(0).map_err(|_| Failure::Malformed("it is not UTF-8 text"))?;
             let line = line.filter(|line| reply.len() + line.len() <= self.max_bytes);
             let line = line.ok_or(Failure::TooLarge(self.max_bytes))?;
+            crate::load::take_bytes(line.len()).map_err(Failure::NoRoom)?;
             if count == 1
                 && Members::parse(&Bytes::copy_from_slice(line.as_bytes()))
                     .is_some_and(|row| row.repeats_a_key())

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 
 use super::link::{Attempt, Link};
 use super::{Interim, McpServer, Outbox};
+use crate::load;
 use crate::mcp::{Answer, Peer, Revision};
 use crate::telemetry::Carrier;
 use crate::upstream::{Behalf, Failure};
@@ -74,7 +75,8 @@ impl McpServer {
     pub fn start(self: &Arc<McpServer>, call: Call) -> Running {
         let server = Arc::clone(self);
         Running::new(async move |interim| {
-            let _slot = server.slots.try_acquire().map_err(|_| Failure::Busy)?;
+            let _slot =
+                load::take_slot(&server.slots, server.limits().max_concurrency).ok_or(Failure::Busy)?;
             server.request(&call, Some(&interim)).await
         })
     }

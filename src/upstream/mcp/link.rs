@@ -115,7 +115,13 @@ impl Link {
         let attempt = match &self.router.wire {
             Wire::Http(wire) => wire.request(&self.router, id, message, call, is_modern).await?,
             Wire::Pipe(_) => match self.router.send(message).await {
-                Ok(()) => Attempt::Answered(pending.answer().await?),
+                Ok(()) => {
+                    let answer = pending.answer().await?;
+                    unanswered.id = None;
+                    let (Answer::Result(text) | Answer::Error(text)) = &answer;
+                    crate::load::take_bytes(text.len()).map_err(Failure::NoRoom)?;
+                    Attempt::Answered(answer)
+                }
                 Err(failure) => Attempt::NotRun(failure),
             },
         };

@@ -15,6 +15,9 @@ use super::{Common, untidy};
 use crate::mcp::{Answer, Id, InputKind, Members, ServerMessage, code, modern};
 use crate::upstream::Failure;
 
+/// Of a notification outside a call's own response. It may wait in a queue, where no request counts it.
+const MAX_NOTICE_BYTES: usize = 64 << 10;
+
 /// What a server sends about a call before it answers.
 pub enum Interim {
     Notification { method: SmolStr, params: Members },
@@ -222,6 +225,7 @@ impl Router {
     }
 
     async fn notified(&self, method: SmolStr, params: Bytes, within: Option<u64>) -> Option<()> {
+        (within.is_some() || params.len() <= MAX_NOTICE_BYTES).then_some(())?;
         let params = Members::parse(&self.mask(params))?;
         let call = match method.strip_prefix("notifications/")? {
             "progress" => self.interim_of(
