@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 use super::{Callable, Callables, no_such};
 use crate::config::{Config, Holder, PrincipalType};
@@ -126,17 +126,14 @@ pub(super) fn principal(
         return Principal::new(kind, id, holder, roster);
     };
     let holder = Holder { groups: holder.groups.iter().cloned().chain(groups).collect(), ..holder.clone() };
-    let mut principal = Principal {
-        scopes,
-        issuer: issuer.or(Some("issuer".into())),
-        ..Principal::new(kind, id, &holder, roster)
+    let user = |id: SmolStr| {
+        Principal::new(PrincipalType::User, &id, &roster.users.get(&id).cloned().unwrap_or_default(), roster)
     };
-    if let Some(user) = acts_for.filter(|user| user != id) {
-        let listed = roster.users.get(&user).cloned().unwrap_or_default();
-        principal.acts_for = Some(Arc::new(Principal::new(PrincipalType::User, &user, &listed, roster)));
-        (principal.owner, principal.actor.on_behalf_of) = (format_smolstr!("{id}\n{user}"), Some(user));
-    }
-    principal
+    Principal::new(kind, id, &holder, roster).with_token(
+        issuer.unwrap_or("issuer".into()),
+        scopes,
+        acts_for.map(user),
+    )
 }
 
 impl<'a> Call<'a> {

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use smol_str::SmolStr;
 
 use super::Call;
-use crate::config::Listing;
 use crate::gateway::Snapshot;
 use crate::json::Json;
 use crate::keyring::Keyring;
@@ -130,23 +129,16 @@ impl<'a> Simulator<'a> {
         read(&slice, &question, ruling)
     }
 
-    /// Someone who could never use a hidden tool is told nothing about its schema.
     pub(super) fn told(&self, call: &Call<'_>, slice: &Slice<'_>, causes: &[Cause]) -> Option<Cause> {
-        let is_hidden = || {
-            let lists_all = self
-                .snapshot
-                .catalog
-                .endpoint(call.given().endpoint)
-                .is_some_and(|one| one.listing == Listing::All);
-            let tool = call.callable.target.tool.as_ref();
-            tool.is_some_and(|tool| !(lists_all && tool.source.is_stack9()))
-                && !slice.could_allow(call.given(), None)
-        };
-        let of_credential = call.fault.iter().filter(|fault| fault.reason == super::call::DISABLED);
+        let endpoint = self.snapshot.catalog.endpoint(call.given().endpoint);
+        let can_be_hidden = call
+            .callable
+            .target
+            .tool
+            .as_ref()
+            .is_some_and(|tool| !endpoint.is_some_and(|one| one.always_lists(tool)));
+        let of_credential = call.fault.clone().filter(|fault| fault.reason == super::call::DISABLED);
         of_credential
-            .chain(causes.iter().filter(|cause| !cause.reveals_schema() || !is_hidden()))
-            .chain(causes)
-            .next()
-            .cloned()
+            .or_else(|| (!causes.is_empty()).then(|| slice.told(causes, call.given(), can_be_hidden)))
     }
 }

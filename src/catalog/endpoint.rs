@@ -61,6 +61,11 @@ struct Claim {
 const OURS: usize = usize::MAX;
 
 impl Endpoint {
+    /// Whether it is shown even to those who could never call it.
+    pub fn always_lists(&self, tool: &super::Tool) -> bool {
+        tool.source.is_stack9() && self.listing == Listing::All
+    }
+
     pub fn offer(&self, name: &str) -> Option<&Arc<Offer>> {
         self.by_name.get(name)
     }

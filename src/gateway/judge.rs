@@ -90,11 +90,11 @@ pub fn decide_with(
         }
         (verdict, attempt) => (verdict.err().unwrap_or_default(), attempt),
     };
-    let is_hidden = || {
-        attempt.tool.is_some_and(|tool| !visit.always_lists(tool)) && !slice.could_allow(visit.given(), None)
-    };
-    let told = causes.iter().find(|cause| !cause.reveals_schema() || !is_hidden());
-    let told = told.cloned().unwrap_or_else(|| Cause::new(reason::FORBIDDEN, None));
+    let told = slice.told(
+        &causes,
+        visit.given(),
+        attempt.tool.is_some_and(|tool| !visit.endpoint.always_lists(tool)),
+    );
     attempt.details.approval =
         request.as_ref().map(|(request, _)| request.id.clone()).or(attempt.details.approval);
     let new_request = request.and_then(|(request, is_new)| is_new.then_some(request));

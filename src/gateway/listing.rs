@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use smol_str::SmolStr;
 
 use super::Visit;
-use crate::catalog::{Catalog, Endpoint, Offer, Tool};
+use crate::catalog::{Catalog, Endpoint, Offer};
 use crate::config::Listing;
 use crate::digest::sha256_hex;
 use crate::json::Json;
@@ -135,10 +135,6 @@ impl Visit {
         if self.peer.revision.is_modern() { &offer.definition } else { &offer.older_definition }
     }
 
-    pub(super) fn always_lists(&self, tool: &Tool) -> bool {
-        tool.source.is_stack9() && self.endpoint.listing == Listing::All
-    }
-
     pub(super) fn shown(&self) -> Arc<[bool]> {
         let remembered = &self.snapshot.listings.shown;
         let key = (self.caller.principal().fingerprint(), self.caller.auth(), self.endpoint.key.clone());
@@ -147,7 +143,7 @@ impl Visit {
         }
         let is_shown = |offer: &Arc<Offer>| {
             let slice = || self.snapshot.policies.slice(self.caller.principal(), Action::Tool(offer.tool));
-            self.snapshot.catalog.tools.get(offer.tool).is_some_and(|tool| self.always_lists(tool))
+            self.snapshot.catalog.tools.get(offer.tool).is_some_and(|tool| self.endpoint.always_lists(tool))
                 || slice().is_some_and(|slice| slice.could_allow(self.given(), None))
         };
         let shown: Arc<[bool]> = self.endpoint.offers.iter().map(is_shown).collect();

@@ -3,14 +3,12 @@
 //! A claim of the wrong shape refuses the token. Reading it as empty could switch off a `forbid`.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::{Issuer, Principal, Rejection};
 use crate::config::{ClaimPath, Config, PrincipalType, Roster};
-use crate::digest::sha256_hex;
 use crate::json::Json;
 
 const MAX_ID_BYTES: usize = 512;
@@ -87,15 +85,10 @@ impl Claimed {
         let Claimed { id, groups, scopes, acts_for, missing } = self;
         let acts_for =
             acts_for.map(|user| member(roster, PrincipalType::User, &user, Vec::new())).transpose()?;
-        let mut principal = member(roster, kind, &id, groups)?;
-        if let Some(user) = acts_for.filter(|user| *user.id() != id) {
-            principal.owner = format_smolstr!("{id}\n{}", user.id());
-            principal.actor.on_behalf_of = Some(user.id().clone());
-            principal.acts_for = Some(Arc::new(user));
-        }
-        let differences = (&principal.owner, issuer, &principal.groups, &scopes);
-        principal.variant = Some(sha256_hex(format!("{differences:?}").as_bytes()).into());
-        Ok(Principal { issuer: Some(issuer.clone()), scopes, missing_claims: missing, ..principal })
+        Ok(Principal {
+            missing_claims: missing,
+            ..member(roster, kind, &id, groups)?.with_token(issuer.clone(), scopes, acts_for)
+        })
     }
 }
 

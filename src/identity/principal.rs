@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 
 use crate::audit::Actor;
 use crate::config::{Holder, PrincipalType, Privileges, Roster};
+use crate::digest::sha256_hex;
 
 pub type Fingerprint = (SmolStr, Option<SmolStr>, u64, Option<u64>);
 
@@ -80,6 +81,22 @@ impl Principal {
         let Principal { groups, roles, privileges, apps, bindings, capabilities, .. } = &principal;
         let held = (kind.as_str(), groups, roles, privileges.by_operation(), apps, bindings, capabilities);
         Principal { grants: BuildHasherDefault::<DefaultHasher>::new().hash_one(held), ..principal }
+    }
+
+    /// With what an issuer's token adds, apart from groups. Nobody acts for themselves.
+    pub fn with_token(
+        mut self,
+        issuer: SmolStr,
+        scopes: BTreeSet<SmolStr>,
+        acts_for: Option<Principal>,
+    ) -> Principal {
+        if let Some(user) = acts_for.filter(|user| user.id() != self.id()) {
+            self.owner = format_smolstr!("{}\n{}", self.id(), user.id());
+            self.actor.on_behalf_of = Some(user.id().clone());
+            self.acts_for = Some(Arc::new(user));
+        }
+        let variant = Some(sha256_hex(format!("{:?}", (&self.owner, &issuer, &scopes)).as_bytes()).into());
+        Principal { issuer: Some(issuer), scopes, variant, ..self }
     }
 
     /// The same for two callers exactly if policies see them as the same.

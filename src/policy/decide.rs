@@ -119,6 +119,13 @@ impl Slice<'_> {
         args.is_ok_and(|args| self.find(&given.into(), args).causes.is_empty())
     }
 
+    /// The cause that the caller is told. Someone who could never use a tool that `can_be_hidden` learns nothing of its schema.
+    pub fn told(&self, causes: &[Cause], given: Given<'_>, can_be_hidden: bool) -> Cause {
+        let is_hidden = || can_be_hidden && !self.could_allow(given, None);
+        let told = causes.iter().find(|cause| !cause.reveals_schema() || !is_hidden());
+        told.cloned().unwrap_or_else(|| Cause::new(reason::FORBIDDEN, None))
+    }
+
     /// The arguments that these rules read, if they read any.
     pub(super) fn convert(&self, rules: &[&Rule], arguments: &Json) -> Result<Option<Value>, Cause> {
         let reads: Vec<&Reads> = rules.iter().filter_map(|rule| rule.reads.of("args")).collect();

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -197,22 +196,10 @@ impl Evidence {
         let principal =
             member(id, kind, token.groups.iter().filter(|group| !listed.contains(group)).cloned().collect())?;
         let acts_for = match &actor.on_behalf_of {
-            Some(user) => Some(Arc::new(member(user, PrincipalType::User, Vec::new())?)),
+            Some(user) => Some(member(user, PrincipalType::User, Vec::new())?),
             None => None,
         };
-        let variant =
-            format_smolstr!("{:?}", (&token.issuer, &token.scopes, &principal.groups, &actor.on_behalf_of));
-        let owner = actor.on_behalf_of.as_ref().map_or(id.clone(), |user| format_smolstr!("{id}\n{user}"));
-        let (issuer, scopes) = (Some(token.issuer.clone()), token.scopes.clone());
-        Some(Principal {
-            actor: actor.clone(),
-            issuer,
-            scopes,
-            acts_for,
-            owner,
-            variant: Some(variant),
-            ..principal
-        })
+        Some(principal.with_token(token.issuer.clone(), token.scopes.clone(), acts_for))
     }
 }
 
