@@ -15,7 +15,7 @@ use crate::json::Json;
 use crate::policy::{Cause, Given, Subject, reason};
 
 /// The values of `context.auth`.
-pub(super) const CREDENTIALS: [&str; 4] = ["api_key", "dpop", "certificate", "token"];
+pub(super) const CREDENTIALS: [&str; 5] = ["api_key", "dpop", "certificate", "token", "cookie"];
 
 /// The reason given for a principal whose credentials the gateway would not accept.
 pub(super) const DISABLED: &str = "disabled";

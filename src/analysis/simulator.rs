@@ -9,10 +9,9 @@ use smol_str::SmolStr;
 
 use super::Call;
 use crate::gateway::Snapshot;
-use crate::json::Json;
 use crate::keyring::Keyring;
 use crate::meter::{Approval, Meters, RateClock, Rates, Status, millis};
-use crate::policy::{Cause, Purpose, Question, Ruling, Slice, reason};
+use crate::policy::{Cause, Purpose, Question, Ruling, Slice};
 
 pub struct Simulator<'a> {
     snapshot: &'a Snapshot,
@@ -76,18 +75,8 @@ impl<'a> Simulator<'a> {
 
     /// `call` is the approver's attempt at the action `approve`. Its arguments come from the request.
     pub fn decide(&self, call: &Call<'_>, request: &Approval, status: Status) -> Answer {
-        let actor = &call.principal.actor;
-        let is_own = [&actor.agent_id].into_iter().chain(&actor.on_behalf_of).any(|id| *id == request.caller);
-        let or_empty = |text: &Option<SmolStr>| text.clone().unwrap_or_default();
-        let arguments = crate::object! {
-            "policies": Json::from_iter(request.policies.iter().cloned()),
-            "tool": request.tool.clone(),
-            "server": or_empty(&request.server),
-            "caller": request.caller.clone(),
-            "on_behalf_of": or_empty(&request.on_behalf_of),
-        };
-        let fault = call.fault.clone().or(is_own.then(|| Cause::new(reason::OWN_CALL, None)));
-        let answer = self.attempt(&Call { arguments, fault, ..call.clone() }, true);
+        let fault = call.fault.clone().or_else(|| request.bars(&call.principal.actor));
+        let answer = self.attempt(&Call { arguments: request.as_arguments(), fault, ..call.clone() }, true);
         if answer.refusal.is_none() {
             self.settle(request, status);
         }

@@ -13,11 +13,9 @@ use super::resolve::{Attempt, Outbound};
 use super::{Gateway, Refusal, Visit};
 use crate::admin::Fault;
 use crate::audit::{Details, Outcome, event};
-use crate::json::Json;
 use crate::keyring::{Cipher, Keyring};
 use crate::meter::{Approval, Status};
-use crate::object;
-use crate::policy::{Action, Cause, Purpose, reason};
+use crate::policy::{Action, Cause, Purpose};
 use crate::store::{Change, Lock, ReadStore, StoreError, Table, read_table};
 
 const ANNOUNCEMENT_PAUSES: [u64; 6] = [0, 1, 5, 30, 120, 600];
@@ -150,21 +148,11 @@ impl Visit {
 
     /// That nobody decides their own call is no policy, since no policy may be able to lift it.
     fn deciding(&self, request: &Approval) -> Attempt<'_> {
-        let actor = &self.caller.principal().actor;
-        let is_own = request.caller == actor.agent_id || Some(&request.caller) == actor.on_behalf_of.as_ref();
-        let own_call = || Cause::new(reason::OWN_CALL, Some("Nobody may decide their own call"));
-        let outbound = if is_own { Err(own_call()) } else { Ok(Outbound::Nothing) };
-        let arguments = object! {
-            "caller": request.caller.clone(),
-            "on_behalf_of": request.on_behalf_of.clone().unwrap_or_default(),
-            "tool": request.tool.clone(),
-            "server": request.server.clone().unwrap_or_default(),
-            "policies": Json::from_iter(request.policies.iter().cloned()),
-        };
+        let outbound = request.bars(&self.caller.principal().actor).map_or(Ok(Outbound::Nothing), Err);
         let (tool, approval, source) =
             (Some(request.tool.clone()), Some(request.id.clone()), Some(self.caller.source()));
         let details = Details { tool, approval, source, ..Details::default() };
         let attempt = Attempt::new(self, Action::Approve, ("Request", "this decision".into()), outbound);
-        Attempt { event: event::APPROVAL_DECISION, details, arguments, ..attempt }
+        Attempt { event: event::APPROVAL_DECISION, details, arguments: request.as_arguments(), ..attempt }
     }
 }

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
+use crate::audit::Actor;
 use crate::json::Json;
+use crate::object;
+use crate::policy::{Cause, reason};
 
 /// For each principal. It bounds the memory, and the approvers' queue, that one agent can fill.
 pub const MAX_WAITING: usize = 100;
@@ -31,6 +34,25 @@ pub struct Approval {
     pub note: Option<SmolStr>,
     /// A keyed hash of who calls what with which arguments.
     pub fingerprint: SmolStr,
+}
+
+impl Approval {
+    /// The `context.args` of the action `approve`.
+    pub fn as_arguments(&self) -> Json {
+        object! {
+            "caller": self.caller.clone(),
+            "on_behalf_of": self.on_behalf_of.clone().unwrap_or_default(),
+            "tool": self.tool.clone(),
+            "server": self.server.clone().unwrap_or_default(),
+            "policies": Json::from_iter(self.policies.iter().cloned()),
+        }
+    }
+
+    /// Why `actor` may not decide it, whatever the policies say.
+    pub fn bars(&self, actor: &Actor) -> Option<Cause> {
+        let is_own = self.caller == actor.agent_id || Some(&self.caller) == actor.on_behalf_of.as_ref();
+        is_own.then(|| Cause::new(reason::OWN_CALL, Some("Nobody may decide their own call")))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -33,6 +33,10 @@ pub async fn fetch(
         wanted.extend(references(&place.json_text(), marks));
     }
     wanted.extend(config.settings.vault.token.iter().flat_map(|token| references(token, Marks::Dollar)));
+    let sign_ins = config.settings.issuers.values().filter_map(|issuer| issuer.sign_in.as_ref());
+    for secret in sign_ins.filter_map(|client| client.client_secret.as_ref()) {
+        wanted.extend(references(secret, Marks::Dollar));
+    }
     for (_, sink) in config.settings.sinks() {
         let texts = sink.headers.values().chain(&sink.secret).chain([&sink.url]);
         wanted.extend(texts.flat_map(|text| references(text, Marks::Dollar)));

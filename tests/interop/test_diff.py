@@ -85,6 +85,8 @@ WIDENINGS = {
     "a permit for an empty group": ("", f"permit {INTERNS};"),
     "a forbid that no member meets": (f"forbid {INTERNS};", ""),
     "a scope": (forbid('context.auth == "token" && !principal.scopes.contains("pay")'), ""),
+    "a cookie": (forbid('context.auth == "cookie"'), ""),
+    "a sign-in at an issuer": (forbid('context.auth == "cookie" && principal has issuer'), ""),
     "delegation": (forbid("principal has acts_for && !(resource in principal.acts_for.bindings)"), ""),
     "a binding": ({}, roster('bindings = ["crm"]', 'bindings = ["crm", "pay"]')),
     "a grant to an empty group": ({}, roster("[groups.interns]", '[groups.interns]\nbindings = ["pay"]')),

@@ -67,9 +67,14 @@ impl Setting<'_> {
             Fact::Context("time") => between(Term::time(self.now), Term::time(Timestamp::MAX)),
             Fact::Context("open_sessions") => Term::of(0).at_most(value),
             Fact::Context("auth") => {
-                let kinds = CREDENTIALS
-                    .into_iter()
-                    .filter(|kind| *kind != "token" || matches!(self.cast, Cast::Anyone(_)));
+                let roster = &self.side.snapshot.config.roster;
+                let kinds = CREDENTIALS.into_iter().filter(|kind| match (*kind, self.cast) {
+                    ("token", cast) => matches!(cast, Cast::Anyone(_)),
+                    ("cookie", Cast::Listed(id)) => {
+                        roster.holder(id).is_some_and(|(kind, _)| kind == PrincipalType::User)
+                    }
+                    _ => true,
+                });
                 Term::strings(kinds).contains(value)
             }
             Fact::Context("endpoint") => {
@@ -108,9 +113,10 @@ impl Setting<'_> {
             }),
         ];
         if is_used(Fact::Context("auth")) {
-            all.push(
-                Fact::Context("auth").of_type("String").equals(Term::of("token")).equals(has_token.clone()),
-            );
+            let is_by = |kind| Fact::Context("auth").of_type("String").equals(Term::of(kind));
+            // A user who signed in to the console at an issuer has both a token's facts and a cookie.
+            all.push(Term::any([is_by("cookie"), is_by("token").equals(has_token.clone())]));
+            all.push(when_used(caller::TYPE, &|kind| is_by("cookie").implies(kind.equals(Term::of("user")))));
         }
         for (name, issuer) in &self.side.snapshot.config.settings.issuers {
             let prefix = issuer.prefix_for(name);

@@ -118,7 +118,7 @@ impl Setting<'_> {
             Cast::Listed(id) => example.principal = id.clone(),
             Cast::Member(_) | Cast::Anyone(_) => self.cast_someone(model, &mut example),
         }
-        example.auth = example.auth.filter(|_| example.token.is_none());
+        example.auth = example.auth.filter(|auth| example.token.is_none() || auth == "cookie");
         Some(example)
     }
 
@@ -182,6 +182,7 @@ impl Setting<'_> {
         let kind = text(caller::TYPE).and_then(|kind| serde_json::from_value(kind.into()).ok());
         example.principal_type = kind
             .or(issuer.map(|(_, issuer)| issuer.principal_type))
+            .or((example.auth.as_deref() == Some("cookie")).then_some(PrincipalType::User))
             .or(Some(PrincipalType::Agent))
             .filter(|_| !is_listed);
         example.grants = Some(grants).filter(|grants| !is_listed && *grants != Grants::default());

@@ -66,13 +66,11 @@ impl LastUse {
 }
 
 fn callable_of(event_type: &str, details: Details) -> Option<SmolStr> {
-    let Details { tool, action, resource_id, endpoint, method, .. } = details;
+    let Details { tool, action, resource_id, endpoint, .. } = details;
     match event_type {
         event::SESSION_OPEN => Some(format_smolstr!("open_session@{}", endpoint?)),
         event::APPROVAL_DECISION => Some("approve".into()),
-        event::ADMIN_REQUEST => {
-            Some(if method?.starts_with("GET ") { "inspect" } else { "administer" }.into())
-        }
+        event::ADMIN_REQUEST => action,
         event::CALL_AUTHORIZED | event::RESOURCE_CALL | event::CLIENT_INPUT => match tool {
             Some(name) => action.or(Some(name)),
             None => Some(format_smolstr!("{}@{}", action?, resource_id?)),

@@ -18,6 +18,7 @@ const CREDENTIALS = [
   ["token", "Token"],
   ["certificate", "Certificate"],
   ["dpop", "Mastio's login"],
+  ["cookie", "The console's cookie"],
 ];
 
 export function whatIfTab() {

@@ -89,9 +89,10 @@ def test_a_person_signs_in_at_an_issuer(page, tmp_path, pay, client_auth):
             "token_endpoint_auth_method": client_auth,
         }
         client = httpx2.post(f"{url_in(output)}/reg", json=wanted).json()
-        secret = f'client_secret = "{client["client_secret"]}",' if client_auth != "none" else ""
+        secret = 'client_secret = "${file://console.secret}",' if client_auth != "none" else ""
         settings = ISSUER.format(issuer=url_in(output), client_id=client["client_id"], secret=secret)
-        with serve(tmp_path, {"pay": pay}, {"gatewright.toml": settings}, f"127.0.0.1:{port}") as site:
+        files = {"gatewright.toml": settings, "console.secret": client.get("client_secret", "")}
+        with serve(tmp_path, {"pay": pay}, files, f"127.0.0.1:{port}") as site:
             site.url = base
             # The provider's own pages ask for a font from the internet.
             page.route("https://**", lambda route: route.abort())
