@@ -14,11 +14,11 @@ use crate::audit::{self};
 use crate::gateway::{Gateway, Visit};
 use crate::store::Entry;
 
-/// The caller holds the store, so any socket that is already there was left by a crash.
+/// It replaces any socket that is there: one left by a crash, or that of another replica in the same directory.
 pub fn listen(gateway: Arc<Gateway>, dir: &Path) -> std::io::Result<()> {
     let listener = with_socket_path(dir, |path| {
-        drop(std::fs::remove_file(&path));
-        UnixListener::bind(path)
+        let own = path.with_file_name(crate::digest::random_hex::<6>());
+        UnixListener::bind(&own).and_then(|listener| std::fs::rename(own, path).map(|()| listener))
     })?;
     tokio::spawn(async move {
         while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {

@@ -149,7 +149,9 @@ impl Gateway {
                 let sent =
                     stream::cursor(store, chain.id).await?.max(cursors.get(&chain.id).copied().unwrap_or(0));
                 cursors.insert(chain.id, sent);
-                behind.push((chain.id, sent, chain.id.head(store).await?.seq));
+                if chain.ended.is_none() || sent < chain.settled {
+                    behind.push((chain.id, sent, chain.id.head(store).await?.seq));
+                }
             }
         }
         self.custody

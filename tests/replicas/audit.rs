@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gatewright::audit::Chain;
+use gatewright::audit::{Chain, stream};
 use gatewright::store::Store;
 
 use crate::fleet::*;
@@ -106,7 +106,8 @@ async fn thousands_of_ended_chains_are_not_read_again_and_again() {
     let ((_upstream, dir), siem) = (shop("").await, Mock::backend().await);
     let database = Database { url: postgres.url.clone() };
     let ended =
-        (0..5_000).map(|_| Chain { ended: Some(jiff::Timestamp::now()), ..Chain::begin() }.to_change());
+        (0..2_000).map(|_| Chain { settled: 9, ended: Some(jiff::Timestamp::now()), ..Chain::begin() });
+    let ended = ended.flat_map(|chain| [chain.to_change(), stream::move_cursor(chain.id, 9)]);
     crate::store::open(&database).await.commit(&ended.collect()).await.unwrap();
     dir.write(
         "gatewright.toml",

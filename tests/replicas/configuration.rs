@@ -22,7 +22,7 @@ async fn a_key_and_a_binding_come_and_go_everywhere_at_once() {
     assert_eq!(fleet.verdicts(&client, "pay.status").await, ["no_binding"; 3]);
 
     // One that cannot be waited for takes in the change before it serves again.
-    fleet.replicas[2].signal(Signal::STOP);
+    fleet.freeze(2).await;
     fleet.admin(1, "DELETE", &format!("keys/{}", made["digest"].as_str().unwrap()), "").await;
     fleet.replicas[2].signal(Signal::CONT);
     assert_eq!(fleet.verdicts(&client, "pay.status").await, ["401"; 3]);
@@ -43,14 +43,12 @@ async fn changes_through_all_replicas_at_the_same_time_are_all_kept() {
 
 #[tokio::test]
 async fn a_change_that_arrives_after_its_turn_is_not_applied() {
-    let fleet = Fleet::start(shop("").await.1).await;
+    let fleet = Fleet::start(without_rate(shop("").await.1)).await;
     let (sql, client) = (fleet.database.connect().await, fleet.client("unbound"));
     let binding = json!({"agent_id": "unbound", "resource_id": "pay"});
     let holder = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND classid = 1735881332 AND objid = 1 \
         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
     for loses_the_commit in [false, true] {
-        // So that what is told of the calls before is not the commit that is held.
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         sql.hold_journal().await;
         let interfering = async {
             let commit = sql.held_commit().await;

@@ -116,6 +116,7 @@ impl Fleet {
             sql.number("SELECT count(*) FROM gatewright.replicas").await == 3
         })
         .await;
+        eventually("all are ready", async || fleet.readiness().await == [200; 3]).await;
         fleet
     }
 
@@ -144,6 +145,22 @@ impl Fleet {
             if reply.verdict() == reply.raw { reply.status.to_string() } else { reply.verdict().to_owned() }
         };
         join_all((0..self.replicas.len()).map(ask)).await
+    }
+
+    pub async fn readiness(&self) -> Vec<u16> {
+        let ask = async |replica| self.to(replica, &self.at("/readyz")).send("GET", "").await.status;
+        join_all((0..self.replicas.len()).map(ask)).await
+    }
+
+    /// A signal takes effect only once the process gets to run.
+    pub async fn freeze(&self, replica: usize) {
+        self.replicas[replica].signal(rustix::process::Signal::STOP);
+        let health = self.to(replica, &self.at("/healthz"));
+        let patience = std::time::Duration::from_secs(1);
+        eventually("it is silent", async || {
+            tokio::time::timeout(patience, health.send("GET", "")).await.is_err()
+        })
+        .await;
     }
 
     pub async fn admin(
@@ -181,6 +198,16 @@ pub async fn shop(policies: &str) -> (Mock, Dir) {
     dir.replace("policies/standard.cedar", r#"@burst("200")"#, r#"@burst("10000")"#);
     dir.policy(policies);
     (upstream, dir)
+}
+
+/// Then no tokens are told of, and the only commits with news are those that a test causes.
+pub fn without_rate(dir: Dir) -> Dir {
+    let standard = dir.read("policies/standard.cedar");
+    dir.write(
+        "policies/standard.cedar",
+        String::from_iter(standard.split_inclusive("\n\n").filter(|policy| !policy.contains("@rate("))),
+    );
+    dir
 }
 
 pub fn budget(tool: &str, limit: usize) -> String {

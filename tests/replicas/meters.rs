@@ -48,13 +48,13 @@ async fn a_budget_holds_while_a_replica_is_killed() {
 #[tokio::test]
 async fn a_replica_that_freezes_with_the_lock_loses_it_and_its_call() {
     let (upstream, dir) = shop(&budget("pay.status", 100)).await;
-    let fleet = Fleet::start(dir).await;
+    let fleet = Fleet::start(without_rate(dir)).await;
     let (sql, client) = (fleet.database.connect().await, fleet.client("bound"));
     sql.hold_journal().await;
     let frozen = fleet.to(0, &client);
     let call = tokio::spawn(async move { frozen.use_tool("pay.status").await });
     sql.held_commit().await;
-    fleet.replicas[0].signal(Signal::STOP);
+    fleet.freeze(0).await;
     sql.run("COMMIT").await;
 
     let verdicts = crowd(&[fleet.to(1, &client), fleet.to(2, &client)], 2).await;
@@ -86,21 +86,33 @@ async fn an_approval_is_decided_once_and_used_once() {
 }
 
 #[tokio::test]
-async fn a_rate_holds_for_the_fleet_within_one_burst_for_each_replica() {
-    let rate = format!(
-        r#"@id("slow") @reason("rate_limited") @rate("20/s") @burst("10") {STATUS} when {{ context.over_rate.slow }};"#
-    );
-    let (upstream, dir) = shop(&rate).await;
+async fn a_rate_holds_for_the_fleet_over_time() {
+    let (upstream, dir) = shop(&rate("20/s")).await;
     let fleet = Fleet::start(dir).await;
-    let (client, began) = (fleet.client("bound"), Instant::now());
+    let (client, began, mut calls) = (fleet.client("bound"), Instant::now(), tokio::task::JoinSet::new());
     while began.elapsed() < Duration::from_secs(6) {
-        // An over-rate denial may wait a second for its row, so none is waited for.
         let client = client.clone();
-        tokio::spawn(async move { client.try_send("POST", Client::call_message("pay.status", "{}")).await });
+        calls.spawn(async move { client.use_tool("pay.status").await.status });
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
+    assert!(calls.join_all().await.contains(&429));
     let (passed, due) = (upstream.calls().len() as f64, 10.0 + 20.0 * began.elapsed().as_secs_f64());
     println!("{passed} calls passed where one gateway would pass {due:.0}");
-    // The slack is what the two others may take before they hear of it.
+    // The slack is what the two others may take before they hear of it, on a busy machine.
     assert!(passed > 10.0 && passed <= due + 2.0 * (10.0 + 20.0), "{passed} against {due}");
+}
+
+#[tokio::test]
+async fn a_sudden_crowd_gets_at_most_one_burst_at_each_replica() {
+    let (upstream, dir) = shop(&rate("10/h")).await;
+    let fleet = Fleet::start(dir).await;
+    let passed = count(&crowd(&[fleet.client("bound")], 1).await, "ok");
+    println!("{passed} of 64 calls passed, with a burst of 10");
+    assert!((10..=30).contains(&passed) && upstream.calls().len() == passed);
+}
+
+fn rate(rate: &str) -> String {
+    format!(
+        r#"@id("slow") @reason("rate_limited") @rate("{rate}") @burst("10") {STATUS} when {{ context.over_rate.slow }};"#
+    )
 }

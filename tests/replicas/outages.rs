@@ -22,11 +22,6 @@ async fn outcomes(dir: &Dir) -> Vec<usize> {
     calls.into_values().collect()
 }
 
-async fn readiness(fleet: &Fleet) -> Vec<u16> {
-    let ask = async |replica| fleet.to(replica, &fleet.at("/readyz")).send("GET", "").await.status;
-    join_all((0..fleet.replicas.len()).map(ask)).await
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn the_database_stops_and_crashes_under_load_and_no_row_is_lost() {
     let postgres = Postgres::new(&std::env::temp_dir(), "");
@@ -52,12 +47,12 @@ async fn the_database_stops_and_crashes_under_load_and_no_row_is_lost() {
             let before = upstream.calls().len();
             eventually("calls are under way", async || upstream.calls().len() > before + 30).await;
             tokio::task::block_in_place(|| stop(mode));
-            eventually("none is ready", async || readiness(&fleet).await == [503; 3]).await;
+            eventually("none is ready", async || fleet.readiness().await == [503; 3]).await;
             for _ in 0..3 {
                 assert_eq!(session.use_tool("pay.status").await.status, 503);
             }
             tokio::task::block_in_place(start);
-            eventually("all are ready", async || readiness(&fleet).await == [200; 3]).await;
+            eventually("all are ready", async || fleet.readiness().await == [200; 3]).await;
             assert_eq!(fleet.verdicts(&session, "pay.status").await, ["ok"; 3]);
         }
         is_over.store(true, Relaxed);
@@ -102,10 +97,33 @@ async fn a_replica_that_cannot_read_the_journal_refuses_calls() {
     let fleet = Fleet::start(dir).await;
     let (sql, client) = (fleet.database.connect().await, fleet.client("bound"));
     sql.run("BEGIN; LOCK gatewright.journal").await;
-    eventually("none is ready", async || readiness(&fleet).await == [503; 3]).await;
+    eventually("none is ready", async || fleet.readiness().await == [503; 3]).await;
     assert_eq!((client.use_tool("pay.status").await.status, upstream.calls().len()), (503, 0));
     sql.run("COMMIT").await;
     eventually("all serve again", async || fleet.verdicts(&client, "pay.status").await == ["ok"; 3]).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_has_missed_news_starts_again_and_the_others_go_on() {
+    let fleet = Fleet::start(without_rate(shop("").await.1)).await;
+    fleet.freeze(2).await;
+    let binding = json!({"agent_id": "unbound", "resource_id": "pay"});
+    assert_eq!(fleet.admin(0, "POST", "mcp-resources/bindings", binding).await.0, 201);
+    let client = fleet.client("unbound");
+    assert_eq!(fleet.to(1, &client).use_tool("pay.status").await.verdict(), "ok");
+    fleet.database.connect().await.run("DELETE FROM gatewright.journal").await;
+    fleet.replicas[2].signal(rustix::process::Signal::CONT);
+    let second_address = |replica: usize| {
+        Some(
+            fleet.replicas[replica].output().split("listening on http://").nth(2)?.lines().next()?.to_owned(),
+        )
+    };
+    eventually("it starts again", async || second_address(2).is_some()).await;
+    assert_eq!(
+        Client { address: second_address(2).unwrap(), ..client }.use_tool("pay.status").await.verdict(),
+        "ok"
+    );
+    assert_eq!(second_address(0), None);
 }
 
 #[tokio::test]

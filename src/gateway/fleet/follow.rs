@@ -38,7 +38,10 @@ impl Gateway {
     ) -> Result<(), LoadError> {
         let Some(fleet) = &self.fleet else { return Ok(()) };
         let wants_reload = last_reload_request(&*self.store).await? != reload;
-        fleet.standing.send_modify(|standing| standing.wants_reload = wants_reload);
+        fleet.standing.send_modify(|standing| {
+            standing.fall_behind();
+            standing.wants_reload |= wants_reload;
+        });
         self.follow_configuration(&mut *self.watchers.lock().await).await?;
         self.catch_up(fleet, Instant::now()).await?;
         self.follow_fleet();
@@ -206,11 +209,15 @@ impl Gateway {
             true => self.load_files(known.clone(), Ask::Newcomers(PATIENCE)).await.ok(),
             false => None,
         };
-        let (event, (next, problems)) = match reloaded {
-            Some(loaded) => (event::CONFIG_RELOAD, loaded),
-            None => (event::CONFIG_FOLLOW, self.loader.revise(&running, known).await?),
+        let next = match reloaded {
+            Some(loaded) => Some((event::CONFIG_RELOAD, loaded)),
+            // Requests wait while a snapshot is built, so none is built for nothing.
+            None if known.changes_from(&running.known).is_empty() => None,
+            None => Some((event::CONFIG_FOLLOW, self.loader.revise(&running, known).await?)),
         };
-        if next.digest != running.digest || before.wants_reload {
+        if let Some((event, (next, problems))) = next
+            && (next.digest != running.digest || before.wants_reload)
+        {
             let changes = Vec::from_iter(next.described.changes_from(Some(&running.described)));
             self.audit.record(Entry::by_operator(event, &next.digest, None), changes).await?;
             self.install(watchers, next, &problems);
