@@ -39,7 +39,7 @@ pub struct MadeUp {
 }
 
 /// What an issuer's token says, once its claims are mapped.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Token {
     /// By default, the one whose prefix the id has.

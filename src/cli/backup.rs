@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Done, Exit, audit, connect, progress, say};
+use super::{Done, Exit, audit, connect, progress, require_gateway_directory, say};
 use crate::audit::event;
 use crate::control::{Operator, backup, shared};
 
@@ -27,9 +27,7 @@ pub async fn restore(dir: &Path, from: &Path) -> Done {
     if !backup::is_backup(from) {
         return Err(format!("{} is not a folder that `gatewright backup` wrote", from.display()).into());
     }
-    if !dir.join("policies").exists() {
-        return Err(format!("{} is not a gateway directory", dir.display()).into());
-    }
+    require_gateway_directory(dir)?;
     if shared::is_marked(dir) || shared::open(dir).await?.is_some() {
         return Err("a backup is restored as a sled store; do that in another directory, then `gatewright move-store` to an empty database".into());
     }

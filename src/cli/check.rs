@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Done, Error, Exit, Format, say};
+use super::{Done, Error, Exit, Format, say, stored};
 use crate::config::{Problems, Severity};
 use crate::control::{Operator, Reloaded};
-use crate::gateway::{Ask, Known, LoadError, Loader, Snapshot};
+use crate::gateway::{Ask, LoadError, Loader, Snapshot};
 use crate::upstream::Environment;
 
 /// How long a server gets to list its tools. After that, what it listed before is used.
@@ -47,7 +47,7 @@ pub async fn check(dir: &Path, format: Format) -> Done {
 
 /// The schema is most wanted while a policy does not validate, so it is printed then too.
 pub async fn schema(dir: &Path) -> Done {
-    let known = Known::read(&Operator::connect(dir).await?).await?;
+    let known = stored(dir).await?;
     let schema = Loader::new(dir.to_owned(), Environment::default()).schema(known, PATIENCE).await?;
     say(schema.trim_end())?;
     Ok(Exit::Good)
@@ -70,7 +70,7 @@ pub async fn reload(dir: &Path) -> Done {
 }
 
 async fn load(dir: &Path) -> Result<Result<(Snapshot, Problems), Problems>, Error> {
-    let known = Known::read(&Operator::connect(dir).await?).await?;
+    let known = stored(dir).await?;
     match Loader::new(dir.to_owned(), Environment::default()).load(known, None, PATIENCE).await {
         Ok(loaded) => Ok(Ok(loaded)),
         Err(LoadError::Invalid(problems)) => Ok(Err(problems)),

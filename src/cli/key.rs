@@ -58,14 +58,8 @@ pub async fn run(dir: &Path, command: Command) -> Done {
         Command::New { grantee, expires, overlap } => {
             let from_now =
                 |time: Option<Duration>| time.map(|time| Timestamp::now().checked_add(time)).transpose();
-            let others =
-                file.roster.holder(&grantee.id).map(|(_, holder)| holder.keys.clone()).unwrap_or_default();
-            for (last, (position, other)) in
-                std::iter::repeat(from_now(overlap)?).map_while(|last| last).zip(others.iter().enumerate())
-            {
-                let expires = Some(other.expires.map_or(last, |expires| expires.min(last)));
-                file.list(&grantee.id, false, "keys")?
-                    .replace(position, written(ApiKey { expires, ..*other })?);
+            if let Some(last) = from_now(overlap)? {
+                expire_by(&mut file, &grantee.id, last)?;
             }
             let (key, digest) = new_api_key();
             file.grant(&grantee, "keys", written(ApiKey { digest, expires: from_now(expires)? })?).await?;
@@ -90,6 +84,16 @@ pub async fn run(dir: &Path, command: Command) -> Done {
             Ok(exit)
         }
     }
+}
+
+/// No key of `id` lasts beyond `last`.
+fn expire_by(file: &mut RosterFile<'_>, id: &str, last: Timestamp) -> Result<(), Error> {
+    let keys = file.roster.holder(id).map(|(_, holder)| holder.keys.clone()).unwrap_or_default();
+    for (position, key) in keys.into_iter().enumerate() {
+        let expires = Some(key.expires.map_or(last, |expires| expires.min(last)));
+        file.list(id, false, "keys")?.replace(position, written(ApiKey { expires, ..key })?);
+    }
+    Ok(())
 }
 
 fn written(key: ApiKey) -> Result<Value, Error> {

@@ -7,6 +7,7 @@ mod backup;
 mod change;
 mod check;
 mod demo;
+mod editor;
 mod enroll;
 mod init;
 mod key;
@@ -18,13 +19,13 @@ mod shadow;
 mod watch;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::control::Operator;
-use crate::gateway::LoadError;
+use crate::gateway::{Known, LoadError};
 use crate::store::StoreError;
 
 /// An MCP gateway: Cedar decides every call, and a durable audit records it.
@@ -101,6 +102,10 @@ enum Command {
     Restore { from: PathBuf },
     /// Copy the sled store into an empty PostgreSQL database, and use that from now on
     MoveStore { url: String },
+    /// Print the JSON Schema of a configuration file, for editors
+    JsonSchema(editor::SchemaOptions),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -159,17 +164,28 @@ async fn run(Cli { dir, command, .. }: Cli) -> Done {
         Command::MoveStore { url } => backup::move_store(&dir, &url).await,
         Command::Restore { from } => backup::restore(&dir, &from).await,
         Command::Audit(command) => audit::run(&dir, command).await,
+        Command::JsonSchema(options) => editor::json_schema(options),
+        Command::Completions { shell } => editor::completions(shell),
     }
 }
 
 /// An empty answer from a mistyped `--dir` would look like a store with nothing in it.
-async fn connect(dir: &std::path::Path) -> Result<Operator, Error> {
-    match Operator::connect(dir).await? {
-        Operator::Unused if !dir.join("policies").exists() => {
-            Err(format!("{} is not a gateway directory", dir.display()).into())
-        }
-        operator => Ok(operator),
+async fn connect(dir: &Path) -> Result<Operator, Error> {
+    let operator = Operator::connect(dir).await?;
+    if matches!(operator, Operator::Unused) {
+        require_gateway_directory(dir)?;
     }
+    Ok(operator)
+}
+
+fn require_gateway_directory(dir: &Path) -> Result<(), Error> {
+    let fault = || format!("{} is not a gateway directory", dir.display()).into();
+    dir.join("policies").exists().then_some(()).ok_or_else(fault)
+}
+
+/// The part of the configuration that is in the store.
+async fn stored(dir: &Path) -> Result<Known, Error> {
+    Ok(Known::read(&Operator::connect(dir).await?).await?)
 }
 
 /// On standard error, and only if that is a terminal. It clears itself when it is dropped.

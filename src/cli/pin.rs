@@ -5,19 +5,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::change::{apply, save};
-use super::{Done, Exit, say, visible};
+use super::{Done, Exit, say, stored, visible};
 use crate::audit::event;
 use crate::catalog::{Definition, Standing, Status};
 use crate::config::{LOCK_FILE, Lock};
-use crate::control::Operator;
-use crate::gateway::{Ask, Known, Loader, Survey};
+use crate::gateway::{Ask, Loader, Survey};
 use crate::json::Json;
 use crate::upstream::{Environment, Health};
 
 const PATIENCE: Ask = Ask::Everyone(Duration::from_mins(1));
 
 pub async fn run(dir: &Path, yes: bool) -> Done {
-    let known = Known::read(&Operator::connect(dir).await?).await?;
+    let known = stored(dir).await?;
     let survey = Loader::new(dir.to_owned(), Environment::default()).survey(known, None, PATIENCE).await?;
     let Survey { config, upstreams, mut known, problems, .. } = survey;
     eprint!("{}", problems.render());

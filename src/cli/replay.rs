@@ -1,7 +1,6 @@
 //! `replay`, and `explain` for a row.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -46,7 +45,7 @@ pub async fn run(dir: &Path, Options { candidate, file, since, until, key, forma
         None => Known::default(),
     };
     // The stored definitions are those that the traffic met.
-    let ask = if known.current.is_empty() { Ask::UnlessLocked(Duration::from_secs(10)) } else { Ask::Nobody };
+    let ask = if known.current.is_empty() { super::check::PATIENCE } else { Ask::Nobody };
     let loader = Loader::new(candidate.unwrap_or_else(|| dir.to_owned()), Default::default());
     let (candidate, _) = loader.load(known, None, ask).await?;
 

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
-use super::{Error, change};
+use super::{Error, change, stored};
 use crate::config::{Config, Problems, ROSTER_FILE, Roster, SourceFile, decode_toml};
-use crate::control::Operator;
-use crate::gateway::{Known, LoadError};
+use crate::gateway::LoadError;
 
 pub struct RosterFile<'a> {
     dir: &'a Path,
@@ -52,7 +51,7 @@ impl<'a> RosterFile<'a> {
 
     /// Adds the credential to the list `name`, along with the grants, if the directory stays valid.
     pub async fn grant(&mut self, grantee: &Grantee, name: &str, credential: Value) -> Result<(), Error> {
-        let managed = Known::read(&Operator::connect(self.dir).await?).await?.managed;
+        let managed = stored(self.dir).await?.managed;
         if managed.agents.contains_key(&*grantee.id) || managed.users.contains_key(&*grantee.id) {
             return Err(format!(
                 "`{}` was created through the admin API, so give it credentials there",

@@ -5,16 +5,18 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use smol_str::SmolStr;
 use url::{Host, Url};
 
-use crate::json::Json;
+use super::schema::TimeSpan;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TlsSettings {
+    /// A PEM file with the gateway's certificate chain.
     pub cert: String,
+    /// A PEM file with its private key.
     pub key: String,
     #[serde(default)]
     pub client_certificates: ClientCertificates,
@@ -22,7 +24,7 @@ pub struct TlsSettings {
     pub client_ca: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ClientCertificates {
     #[default]
@@ -31,58 +33,15 @@ pub enum ClientCertificates {
     Required,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct IssuerSettings {
-    pub url: String,
-    pub jwks_url: Option<String>,
-    pub ca: Option<String>,
-    #[serde(default = "five_minutes", with = "humantime_serde")]
-    pub refresh: Duration,
-    /// In place of the gateway's own URLs.
-    #[serde(default)]
-    pub audiences: Vec<String>,
-    #[serde(default)]
-    pub required_scopes: Vec<SmolStr>,
-    #[serde(default = "subject")]
-    pub principal_claim: ClaimPath,
-    #[serde(default)]
-    pub principal_type: PrincipalType,
-    /// What its principals' ids start with. By default the issuer's name and a slash.
-    pub prefix: Option<String>,
-    pub groups_claim: Option<ClaimPath>,
-    /// The issuer's groups that count, and the roster's group for each.
-    #[serde(default)]
-    pub groups: BTreeMap<String, SmolStr>,
-    #[serde(default = "scope")]
-    pub scopes_claim: ClaimPath,
-    pub acts_for_claim: Option<ClaimPath>,
-    pub sign_in: Option<SignInSettings>,
-}
-
-/// The console, as a client of an issuer.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SignInSettings {
-    pub client_id: String,
-    /// It may hold references to secrets. A public client has none.
-    pub client_secret: Option<String>,
-    #[serde(default)]
-    pub client_auth: super::ClientAuth,
-    /// Beside `openid` and the issuer's `required_scopes`.
-    #[serde(default)]
-    pub scopes: Vec<SmolStr>,
-    /// On the button. By default the issuer's name.
-    pub label: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ConsoleSettings {
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub idle_timeout: Duration,
     /// How long a sign-in lasts, however much it is used.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub max_age: Duration,
 }
 
@@ -92,7 +51,7 @@ impl Default for ConsoleSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PrincipalType {
     Agent,
@@ -101,12 +60,7 @@ pub enum PrincipalType {
     User,
 }
 
-/// A string is one claim's name, dots and all. A list leads into nested objects.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "Json")]
-pub struct ClaimPath(pub Vec<SmolStr>);
-
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AdminSettings {
     /// The first part of the ids of agents that the API creates.
@@ -117,14 +71,15 @@ pub struct AdminSettings {
 }
 
 /// A scheme, an exact host, and a port or `*`. A wildcard host would let whoever controls a name pick the address.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct AllowedOrigin {
     url: Url,
     any_port: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct VaultSettings {
     pub url: Option<String>,
@@ -133,15 +88,11 @@ pub struct VaultSettings {
     pub ca: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+/// An address, or a network such as "10.0.0.0/8".
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Network(pub IpNet);
-
-impl IssuerSettings {
-    pub fn prefix_for(&self, name: &str) -> SmolStr {
-        self.prefix.as_deref().map_or_else(|| smol_str::format_smolstr!("{name}/"), SmolStr::new)
-    }
-}
 
 impl PrincipalType {
     pub fn as_str(self) -> &'static str {
@@ -210,19 +161,6 @@ impl TryFrom<String> for Network {
     }
 }
 
-impl TryFrom<Json> for ClaimPath {
-    type Error = &'static str;
-
-    fn try_from(written: Json) -> Result<ClaimPath, Self::Error> {
-        let steps = written.as_array().unwrap_or(std::slice::from_ref(&written));
-        let steps: Option<Vec<SmolStr>> = steps.iter().map(|step| step.as_str().map(SmolStr::new)).collect();
-        steps
-            .filter(|steps| !steps.is_empty())
-            .map(ClaimPath)
-            .ok_or("not a claim, expected its name, or a list of names for a nested one")
-    }
-}
-
 /// Keys and tokens that came over plain HTTP could be anyone's, unless it never left the machine.
 pub fn is_safe_url(url: &str) -> bool {
     Url::parse(url).is_ok_and(|url| match (url.scheme(), url.host()) {
@@ -231,16 +169,4 @@ pub fn is_safe_url(url: &str) -> bool {
         ("http", Some(Host::Ipv6(address))) => address.is_loopback(),
         _ => false,
     })
-}
-
-fn five_minutes() -> Duration {
-    Duration::from_mins(5)
-}
-
-fn subject() -> ClaimPath {
-    ClaimPath(vec!["sub".into()])
-}
-
-fn scope() -> ClaimPath {
-    ClaimPath(vec!["scope".into()])
 }

@@ -1,27 +1,31 @@
 //! The credentials that the roster knows a principal by.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::schema::ApiKeyShape;
 use crate::digest::{Digest, sha256};
 use crate::json::Json;
 
 /// The SHA-256 of an API key or a certificate, written `sha256:<hex>`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(extend("pattern" = "^sha256:[0-9a-fA-F]{64}$"))]
 pub struct KeyDigest(pub Digest);
 
 /// A digest alone, or `{ digest = "…", expires = 2027-06-01T00:00:00Z }`.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "Json")]
+#[schemars(with = "ApiKeyShape")]
 pub struct ApiKey {
     pub digest: KeyDigest,
     pub expires: Option<Timestamp>,
 }
 
 /// One certificate, or any that `tls.client_ca` signed for a URI or a DNS name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub enum CertificateId {
     Digest(KeyDigest),

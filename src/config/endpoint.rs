@@ -1,14 +1,17 @@
 //! `mcps/<key>.json`: Stack9's endpoint format, and our additions to it.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{Deserializer, MapAccess, Visitor};
 use smol_str::SmolStr;
 
+use super::schema::Unused;
 use crate::json::Json;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EndpointFile {
+    /// It is served at `/api/mcp/<key>`.
     pub key: SmolStr,
     pub name: Option<String>,
     pub description: Option<String>,
@@ -16,11 +19,11 @@ pub struct EndpointFile {
     pub listing: Listing,
     pub tools: Vec<ToolEntry>,
     #[serde(rename = "module")]
-    _module: Option<IgnoredAny>,
+    _module: Option<Unused>,
 }
 
 /// Which query and automation tools a caller is shown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Listing {
     #[default]
@@ -28,9 +31,10 @@ pub enum Listing {
     Callable,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with `key` and `sourceType`")]
 pub struct ToolEntry {
+    /// Of the query, the automation, the server or the built-in tool.
     pub key: SmolStr,
     pub name: Option<SmolStr>,
     pub description: Option<String>,
@@ -39,10 +43,11 @@ pub struct ToolEntry {
     /// Arguments of type `number` that policies read as whole numbers.
     #[serde(default)]
     pub whole: Vec<String>,
+    /// Which of a server's tools this endpoint offers. Access control belongs in a policy.
     pub only: Option<Vec<SmolStr>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SourceType {
     Query,
@@ -52,10 +57,11 @@ pub enum SourceType {
 }
 
 /// Arguments by name, in their written order.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "std::collections::BTreeMap<String, InlineArgument>")]
 pub struct InlineSchema(pub Vec<(SmolStr, InlineArgument)>);
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = r#"an argument such as {"type": "string", "optional": true}"#)]
 pub struct InlineArgument {
     #[serde(rename = "type")]

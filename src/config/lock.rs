@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
 use smol_str::SmolStr;
 
 use super::{Place, Placed, Problem, SourceFile, decode};
@@ -17,15 +19,29 @@ const VERSION: i64 = 1;
 #[derive(Clone, Default)]
 pub struct Lock(pub BTreeMap<SmolStr, Json>);
 
+/// `gatewright pin` writes this file.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LockFile {
+    #[schemars(extend("const" = VERSION))]
+    version: i64,
+    #[serde(rename = "servers")]
+    _servers: BTreeMap<SmolStr, LockedServer>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct LockedServer {
+    /// As the server wrote them.
+    #[serde(rename = "tools")]
+    _tools: Vec<Json>,
+}
+
 impl Lock {
     pub fn parse(file: &Arc<SourceFile>) -> Result<Placed<Lock>, Problem> {
         let (tree, place) = (decode::json_tree(file)?, Place::root(file));
-        let servers = tree.get("servers").and_then(Json::as_object).filter(|servers| {
-            let known_keys = tree.as_object().is_some_and(|all| all.iter().count() == 2);
-            let lists =
-                servers.iter().all(|(_, server)| server.get("tools").and_then(Json::as_array).is_some());
-            known_keys && lists && tree.get("version").and_then(Json::as_i64) == Some(VERSION)
-        });
+        let is_ours = LockFile::deserialize(tree.to_value()).is_ok_and(|file| file.version == VERSION);
+        // From the tree, which keeps numbers as they were written.
+        let servers = tree.get("servers").and_then(Json::as_object).filter(|_| is_ours);
         let servers = servers.ok_or_else(|| {
             let problem = place.error(format!("this is not a lock file of version {VERSION}"));
             problem.help("restore it, or delete it and run `gatewright pin`")

@@ -5,12 +5,15 @@ mod audit;
 mod credentials;
 mod decode;
 mod endpoint;
+mod issuers;
 mod limits;
 mod load;
 mod lock;
 mod managed;
+mod merge;
 mod problem;
 mod roster;
+pub mod schema;
 mod servers;
 mod settings;
 mod source;
@@ -22,13 +25,14 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 pub use access::{
-    AdminSettings, ClaimPath, ClientCertificates, ConsoleSettings, IssuerSettings, PrincipalType,
-    SignInSettings, TlsSettings, VaultSettings, is_safe_url,
+    AdminSettings, ClientCertificates, ConsoleSettings, PrincipalType, TlsSettings, VaultSettings,
+    is_safe_url,
 };
 pub use audit::{AuditSettings, StreamFormat};
 pub use credentials::{ApiKey, CertificateId, KeyDigest};
 pub use decode::toml as decode_toml;
 pub use endpoint::{EndpointFile, InlineSchema, Listing, SourceType, ToolEntry};
+pub use issuers::{ClaimPath, IssuerSettings, SignInSettings};
 pub use limits::Limits;
 pub use load::RESERVED_SERVER_KEYS;
 pub use lock::{LOCK_FILE, Lock};

@@ -10,18 +10,20 @@ use super::{ApiKey, CertificateId, Place, Placed, PrincipalType, Problems};
 
 pub const ROSTER_FILE: &str = "policies/roster.toml";
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Roster {
     pub agents: BTreeMap<SmolStr, Holder>,
     pub users: BTreeMap<SmolStr, Holder>,
     pub groups: BTreeMap<SmolStr, Holder>,
+    /// Security roles.
     pub roles: BTreeMap<SmolStr, Privileges>,
+    /// Each automation's permission record.
     pub automations: BTreeMap<SmolStr, Permission>,
 }
 
 /// An agent, a user or a group.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table of grants")]
 pub struct Holder {
     pub keys: Vec<ApiKey>,
@@ -30,9 +32,13 @@ pub struct Holder {
     pub disabled: bool,
     pub principal_type: Option<PrincipalType>,
     pub groups: Vec<SmolStr>,
+    /// A security role, for queries.
     pub role: Option<SmolStr>,
+    /// Its role in each app, for automations.
     pub apps: BTreeMap<SmolStr, AppRole>,
+    /// The servers that it may call.
     pub bindings: Vec<SmolStr>,
+    /// Exact strings, without wildcards.
     pub capabilities: Vec<SmolStr>,
 }
 

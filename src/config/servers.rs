@@ -4,30 +4,36 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use serde::de::IgnoredAny;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
+use super::schema::{TimeSpan, Unused, key_aliases, value_aliases};
 use super::{Placed, Problem, UpstreamSettings};
 use crate::json::Json;
 use crate::mcp::Revision;
 
+const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
+
 /// A client keeps its other settings in the same file, so other keys are allowed at this level.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = key_aliases("mcpServers", &["servers"]))]
 pub struct ServersFile {
     /// VS Code calls it `servers`.
     #[serde(rename = "mcpServers", alias = "servers")]
     pub servers: BTreeMap<SmolStr, ServerEntry>,
 }
 
-/// Fields that start with `_` mean something only to one client or another.
-#[derive(Clone, Default, PartialEq, Deserialize)]
+/// An MCP server, reached by a `url` or started by a `command`.
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(
     default,
     deny_unknown_fields,
     rename_all = "camelCase",
     expecting = "an object with a `url` or a `command`"
 )]
+#[schemars(transform = key_aliases("url", &["serverUrl", "httpUrl"]))]
+#[schemars(transform = key_aliases("type", &["transport", "transportType"]))]
 pub struct ServerEntry {
     #[serde(alias = "serverUrl", alias = "httpUrl")]
     pub url: Option<String>,
@@ -43,9 +49,12 @@ pub struct ServerEntry {
     pub transport: Option<Transport>,
     /// The revision to speak. By default the gateway finds out.
     #[serde(deserialize_with = "revision")]
+    #[schemars(with = "String", extend("enum" = REVISIONS))]
     pub protocol_version: Option<Revision>,
     pub disabled: bool,
+    /// What its tools' names start with. By default its key and a dot.
     pub prefix: Option<String>,
+    /// What a caller must hold, beside a binding.
     pub capability: Option<SmolStr>,
     pub tools: BTreeMap<SmolStr, ToolSettings>,
     /// All callers use one session, or one process.
@@ -54,19 +63,21 @@ pub struct ServerEntry {
     #[serde(skip)]
     pub is_mastio_resource: bool,
     #[serde(deserialize_with = "duration_with_unit")]
+    #[schemars(with = "TimeSpan")]
     timeout: Option<Duration>,
     max_reply_bytes: Option<usize>,
     max_concurrency: Option<NonZeroUsize>,
     max_processes: Option<NonZeroUsize>,
-    _name: Option<IgnoredAny>,
-    _description: Option<IgnoredAny>,
-    _auto_approve: Option<IgnoredAny>,
-    _always_allow: Option<IgnoredAny>,
-    _trust: Option<IgnoredAny>,
+    _name: Option<Unused>,
+    _description: Option<Unused>,
+    _auto_approve: Option<Unused>,
+    _always_allow: Option<Unused>,
+    _trust: Option<Unused>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(transform = value_aliases(&["streamable-http", "streamableHttp", "streamable_http"]))]
 pub enum Transport {
     Stdio,
     #[serde(alias = "streamable-http", alias = "streamableHttp", alias = "streamable_http")]
@@ -74,7 +85,7 @@ pub enum Transport {
     Sse,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an object with `capability` or `whole`")]
 pub struct ToolSettings {
     pub capability: Option<SmolStr>,
@@ -83,7 +94,7 @@ pub struct ToolSettings {
 }
 
 /// How the gateway gets access tokens for an upstream.
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct OAuthSettings {
     pub token_url: String,
@@ -99,7 +110,7 @@ pub struct OAuthSettings {
     pub ca: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ClientAuth {
     #[default]
@@ -175,9 +186,8 @@ fn duration_with_unit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Opti
 }
 
 fn revision<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Revision>, D::Error> {
-    let fault =
-        "no such revision of MCP, expected 2024-11-05, 2025-03-26, 2025-06-18, 2025-11-25 or 2026-07-28";
+    let fault = || format!("no such revision of MCP, expected one of {}", REVISIONS.join(", "));
     Revision::parse(&String::deserialize(deserializer)?)
         .map(Some)
-        .ok_or_else(|| serde::de::Error::custom(fault))
+        .ok_or_else(|| serde::de::Error::custom(fault()))
 }

@@ -5,12 +5,15 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use smol_str::SmolStr;
 
-use super::access::{AdminSettings, ConsoleSettings, IssuerSettings, Network, TlsSettings, VaultSettings};
+use super::access::{AdminSettings, ConsoleSettings, Network, TlsSettings, VaultSettings};
+use super::issuers::IssuerSettings;
+use super::schema::TimeSpan;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// A `postgres://` URL. Without one, the store is sled in the state folder.
@@ -18,8 +21,10 @@ pub struct Settings {
     pub http: HttpSettings,
     pub limits: super::Limits,
     pub sessions: SessionSettings,
+    /// Limits for each server and connector separately.
     pub upstreams: UpstreamSettings,
     pub tls: Option<TlsSettings>,
+    /// The identity providers whose tokens are accepted, by name.
     pub issuers: BTreeMap<SmolStr, IssuerSettings>,
     pub vault: VaultSettings,
     pub admin: AdminSettings,
@@ -30,40 +35,51 @@ pub struct Settings {
     pub audit: super::AuditSettings,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpSettings {
+    /// A change needs a restart.
     pub listen: SocketAddr,
+    /// Allows plain HTTP beyond loopback.
     pub behind_tls_proxy: bool,
     pub public_url: Option<PublicUrl>,
+    /// Whose `X-Forwarded-For` is believed.
     pub trusted_proxies: Vec<Network>,
+    /// Host names besides localhost, the listener's own address and that of `public_url`.
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
     pub max_body_bytes: usize,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub read_timeout: Duration,
     /// How long a client may take nothing of a response.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub write_timeout: Duration,
     /// Between requests. It is longer than a load balancer's own, which would otherwise send into a closing connection.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub idle_timeout: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SessionSettings {
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub idle_timeout: Duration,
     /// At the session limit, one that has been idle this long gives way to a new one.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub give_way_after: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UpstreamSettings {
+    /// For a whole call, even while progress arrives.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub timeout: Duration,
     pub max_reply_bytes: usize,
     pub max_concurrency: NonZeroUsize,
@@ -71,37 +87,42 @@ pub struct UpstreamSettings {
     pub max_processes: NonZeroUsize,
     /// How long a call waits for its client's input. The upstream's own time does not run meanwhile.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub input_timeout: Duration,
     /// How often a server's tools are listed again.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub refresh: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BudgetSettings {
     /// The live charges that one principal may have in all budgets together.
     pub max_charges: usize,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalSettings {
     /// How long a request waits for a decision.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub wait: Duration,
     /// How long a decision holds.
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub valid_for: Duration,
     pub webhook: Option<SinkSettings>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TraceSettings {
     pub collector: SinkSettings,
     /// Of the calls that come without a trace context. Those with one keep their caller's choice.
     #[serde(default = "all", deserialize_with = "ratio")]
+    #[schemars(range(min = 0, max = 1))]
     pub sample_ratio: f64,
 }
 
@@ -116,7 +137,7 @@ fn ratio<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Er
 }
 
 /// A URL that the gateway posts to. Its strings may hold references to secrets.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SinkSettings {
     pub url: String,
@@ -153,7 +174,7 @@ impl Default for ApprovalSettings {
 }
 
 /// Where clients reach the gateway, without a slash at the end.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct PublicUrl(pub String);
 

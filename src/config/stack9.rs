@@ -1,16 +1,17 @@
-//! Stack9's query, automation and connector formats. Fields that start with `_` are accepted and unused.
+//! Stack9's query, automation and connector formats.
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use smol_str::SmolStr;
 
+use super::schema::{TimeSpan, Unused, key_aliases};
 use crate::json::Json;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct QueryFile {
     pub key: SmolStr,
@@ -30,13 +31,13 @@ pub struct QueryFile {
     /// Ours: the entity behind each relation that is not named after it.
     #[serde(default)]
     pub relations: BTreeMap<SmolStr, SmolStr>,
-    _name: Option<IgnoredAny>,
-    _description: Option<IgnoredAny>,
-    _filter_sections: Option<IgnoredAny>,
-    _module: Option<IgnoredAny>,
+    _name: Option<Unused>,
+    _description: Option<Unused>,
+    _filter_sections: Option<Unused>,
+    _module: Option<Unused>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     rename_all = "camelCase",
@@ -56,7 +57,7 @@ pub struct QueryTemplate {
 }
 
 /// Its other keys describe a widget in Stack9's screens.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", expecting = "an object with `key` and `field`")]
 pub struct Filter {
     pub key: SmolStr,
@@ -65,7 +66,7 @@ pub struct Filter {
     pub use_subquery: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct AutomationFile {
     pub key: SmolStr,
@@ -75,15 +76,15 @@ pub struct AutomationFile {
     /// Its keys depend on the trigger's type.
     #[serde(default)]
     pub trigger_params: Json,
-    _name: Option<IgnoredAny>,
-    _description: Option<IgnoredAny>,
-    _entity_key: Option<IgnoredAny>,
-    _actions: Option<IgnoredAny>,
-    _conditional_actions: Option<IgnoredAny>,
-    _module: Option<IgnoredAny>,
+    _name: Option<Unused>,
+    _description: Option<Unused>,
+    _entity_key: Option<Unused>,
+    _actions: Option<Unused>,
+    _conditional_actions: Option<Unused>,
+    _module: Option<Unused>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ConnectorFile<C = Configuration> {
     pub key: SmolStr,
@@ -91,14 +92,14 @@ pub struct ConnectorFile<C = Configuration> {
     pub kind: ConnectorType,
     pub configuration: C,
     #[serde(rename = "name")]
-    _name: Option<IgnoredAny>,
+    _name: Option<Unused>,
     #[serde(rename = "description")]
-    _description: Option<IgnoredAny>,
+    _description: Option<Unused>,
     #[serde(rename = "module")]
-    _module: Option<IgnoredAny>,
+    _module: Option<Unused>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ConnectorType {
     Stack9Api,
@@ -112,7 +113,7 @@ pub enum Configuration {
     Database(DatabaseConnection),
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(
     deny_unknown_fields,
     rename_all = "camelCase",
@@ -131,10 +132,11 @@ pub struct DatabaseConnection {
     pub max_rows: Option<NonZero<u32>>,
     pub max_connections: Option<NonZero<u16>>,
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub timeout: Option<Duration>,
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "an object with `baseUrl`")]
 pub struct Connection {
     pub base_url: String,
@@ -146,11 +148,12 @@ pub struct Connection {
     /// Ours, as for an MCP server.
     pub oauth: Option<super::OAuthSettings>,
     pub ca: Option<String>,
-    _specification_url: Option<IgnoredAny>,
+    _specification_url: Option<Unused>,
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(transform = key_aliases("username", &["header"]), transform = key_aliases("password", &["token"]))]
 pub struct Authentication {
     #[serde(rename = "type")]
     pub kind: Option<AuthenticationType>,
@@ -162,7 +165,7 @@ pub struct Authentication {
     pub password: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum AuthenticationType {
     None,

@@ -7,17 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use smol_str::SmolStr;
 
 use crate::analysis::Token;
 use crate::catalog::ServerDefinitions;
+use crate::config::schema::TimeSpan;
 use crate::config::{Placed, Problems, Roster};
 use crate::gateway::Snapshot;
 use crate::json::Json;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TestFile {
     /// These two add to the directory's own, for this file's tests alone.
@@ -26,14 +28,14 @@ pub struct TestFile {
     pub test: Vec<Case>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Server {
     transport: Transport,
     tools: BTreeMap<SmolStr, Tool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Transport {
     #[default]
@@ -41,7 +43,7 @@ enum Transport {
     Stdio,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Tool {
     schema: Option<serde_json::Value>,
@@ -50,7 +52,7 @@ struct Tool {
 }
 
 /// A test, or one of its steps.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Case {
     pub name: Option<String>,
@@ -69,8 +71,10 @@ pub struct Case {
     pub source: Option<IpAddr>,
     pub open_sessions: Option<usize>,
 
+    #[schemars(with = "Option<String>")]
     pub at: Option<Timestamp>,
     #[serde(with = "humantime_serde")]
+    #[schemars(with = "TimeSpan")]
     pub wait: Option<Duration>,
     pub repeat: Option<NonZeroU32>,
     /// The tool answers with an error.
@@ -85,7 +89,7 @@ pub struct Case {
     pub shadow: Option<SmolStr>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Expect {
     Allow,

@@ -10,7 +10,7 @@ use askama::Template;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use self::file::TestFile;
+pub use self::file::TestFile;
 use self::run::Run;
 use super::Callables;
 use crate::config::{Problems, SourceFile, decode_toml};

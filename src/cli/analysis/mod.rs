@@ -9,19 +9,14 @@ pub mod test;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Done, Error, Exit, say, visible};
+use super::{Done, Error, Exit, say, stored, visible};
 use crate::config::{Config, Problems, Severity, SourceFile};
-use crate::control::Operator;
 use crate::gateway::{Known, LoadError, Loader, Snapshot};
 use crate::upstream::Environment;
 
 /// As the gateway would load it. With a lock file, or no servers, that takes no secret and reaches nobody.
 pub async fn load(dir: &Path) -> Result<Snapshot, Error> {
     load_with(dir, stored(dir).await?).await
-}
-
-async fn stored(dir: &Path) -> Result<Known, Error> {
-    Ok(Known::read(&Operator::connect(dir).await?).await?)
 }
 
 async fn load_with(dir: &Path, known: Known) -> Result<Snapshot, Error> {
