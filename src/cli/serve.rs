@@ -73,6 +73,8 @@ pub async fn start(loader: Loader, options: Options) -> Result<Running, Error> {
 impl Running {
     pub async fn until_stopped(self) -> Done {
         let Running { gateway, server, signals: [mut terminate, mut interrupt, mut hangup], .. } = self;
+        // Once an upgrade has replaced the file, the kernel no longer tells its path.
+        let program = std::env::current_exe();
         loop {
             tokio::select! {
                 _ = terminate.recv() => break,
@@ -88,7 +90,7 @@ impl Running {
         gateway.stop().await;
         if gateway.restarting.is_cancelled() {
             tracing::info!("starting again");
-            let mut again = std::process::Command::new(std::env::current_exe()?);
+            let mut again = std::process::Command::new(program?);
             return Err(
                 std::os::unix::process::CommandExt::exec(again.args(std::env::args_os().skip(1))).into()
             );

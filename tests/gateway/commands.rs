@@ -73,6 +73,24 @@ async fn commands_reach_a_gateway_in_a_deep_directory() {
 }
 
 #[tokio::test]
+async fn a_gateway_starts_again_though_an_upgrade_has_replaced_its_binary() {
+    let (_upstream, dir) = payments().await;
+    let bin = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = bin.path().join("gatewright");
+    let install = || std::fs::hard_link(env!("CARGO_BIN_EXE_gatewright"), &program).unwrap();
+    install();
+    let mut command = tokio::process::Command::new(&program);
+    command.args(["serve", "--listen", "127.0.0.1:0"]).current_dir(dir.path("")).kill_on_drop(true);
+    let server = Server::start(command).await;
+    dir.ok(&["backup", "saved"]).await;
+
+    std::fs::remove_file(&program).unwrap();
+    install();
+    dir.ok(&["restore", "saved"]).await;
+    eventually("it listens again", async || server.output().matches("listening on").count() == 2).await;
+}
+
+#[tokio::test]
 async fn the_demo_tells_its_story_and_leaves_other_directories_alone() {
     let dir = Dir::empty();
     let server = Server::start(dir.command(&["demo", "--listen", "127.0.0.1:0"])).await;
