@@ -62,7 +62,9 @@ impl HttpWire {
         }
         if let Some(session) = response.headers().get(SESSION_HEADER).filter(|_| call.method == "initialize")
         {
-            self.set(SESSION_HEADER, session.clone());
+            // A clone would keep the connection's whole read buffer for as long as the session.
+            let copy = HeaderValue::from_bytes(session.as_bytes());
+            self.set(SESSION_HEADER, copy.map_err(|_| Failure::Malformed("its session id is not valid"))?);
         }
         if is_event_stream(&response) {
             return Box::pin(self.read_stream(router, id, response, is_modern)).await.map(Attempt::Answered);
