@@ -8,7 +8,7 @@ use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, Unbou
 use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::config::STATE_FOLDER;
+use crate::config::{STATE_FOLDER, SourceFile};
 use crate::digest::{Digest, finish, random_bytes};
 use crate::store::{Change, ReadStore, Store, StoreError, Table, get};
 
@@ -120,10 +120,14 @@ pub fn has_master_key(dir: &Path) -> Result<bool, StoreError> {
 /// The variable's, and then the file's.
 fn master_keys(dir: &Path) -> Result<Vec<Secret>, StoreError> {
     let variable = std::env::var(MASTER_KEY_VARIABLE).ok().map(|text| (MASTER_KEY_VARIABLE, text));
-    let file = std::fs::read_to_string(dir.join(STATE_FOLDER).join(MASTER_KEY_FILE));
+    let file = SourceFile::read(&dir.join(STATE_FOLDER), MASTER_KEY_FILE).map_err(StoreError::failed)?;
     let decode =
         |(place, text): (&'static str, String)| decode_secret(&text).ok_or(StoreError::BadMasterKey(place));
-    variable.into_iter().chain(file.ok().map(|text| (MASTER_KEY_FILE, text))).map(decode).collect()
+    variable
+        .into_iter()
+        .chain(file.map(|file| (MASTER_KEY_FILE, file.text.to_string())))
+        .map(decode)
+        .collect()
 }
 
 /// It is on disk before anything is sealed with it.

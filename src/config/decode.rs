@@ -21,7 +21,8 @@ pub enum Format {
 pub fn toml<T: DeserializeOwned>(file: &Arc<SourceFile>) -> Result<Placed<T>, Problem> {
     let value = toml_edit::de::from_str(&file.text).map_err(|error| {
         let span = error.span().unwrap_or(0..0);
-        with_fix(Problem::new(file, span, error.message().trim()))
+        let problem = Problem::new(file, span, error.message().trim());
+        if problem.help.is_some() { problem } else { with_fix(problem) }
     })?;
     Ok(Placed { value, place: Place::root(file) })
 }
@@ -41,6 +42,7 @@ pub fn json_tree(file: &Arc<SourceFile>) -> Result<Json, Problem> {
         let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
         let help = match file.text.get(at..).and_then(|rest| rest.chars().next()) {
             _ if error.is_valid_syntax() => "keep one of them".to_owned(),
+            _ if message == "invalid escape" => r"write each backslash twice, as in C:\\Users".to_owned(),
             Some('`') => "remove the Markdown fence around the JSON".to_owned(),
             Some(odd) if !odd.is_ascii() || odd == '\'' => {
                 format!("JSON has only plain spaces and \" quotes, not {odd:?}")

@@ -190,6 +190,8 @@ impl Loader<'_> {
     }
 
     fn toml<T: DeserializeOwned + Default>(&mut self, name: &str) -> Placed<T> {
+        let misnamed = format!("{name}.txt");
+        self.dir.join(&misnamed).exists().then(|| self.problems.push(ignored_as_text(&misnamed)));
         let decoded = self.file(name).and_then(|file| self.problems.take(decode::toml(&file)));
         decoded
             .unwrap_or_else(|| Placed { value: T::default(), place: Place::root(&SourceFile::new(name, "")) })
@@ -209,7 +211,7 @@ impl Loader<'_> {
             if lower_case.ends_with(extension) {
                 files.extend(self.file(&name));
             } else if lower_case.ends_with(&format!("{extension}.txt")) {
-                self.problems.push(about_file(&name, "this file would be ignored").help("remove the `.txt`"));
+                self.problems.push(ignored_as_text(&name));
             }
         }
         files
@@ -247,6 +249,11 @@ impl Loader<'_> {
         names.sort();
         names
     }
+}
+
+/// Notepad adds the extension, and Windows then hides it.
+fn ignored_as_text(name: &str) -> Problem {
+    about_file(name, "this file would be ignored").help("remove the `.txt`")
 }
 
 fn about_file(name: &str, message: impl Into<String>) -> Problem {

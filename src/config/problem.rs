@@ -43,7 +43,7 @@ impl Problem {
             file: source.name.clone(),
             line: source.line_of(span.start),
             message: message.into(),
-            help: None,
+            help: source.text.get(span.start..).and_then(look_alike).map(str::to_owned),
             source: Arc::clone(source),
             span,
         }
@@ -82,6 +82,16 @@ impl Problem {
         let handler =
             GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor()).with_wrap_lines(false);
         handler.render_report(&mut text, report.as_ref()).map_or_else(|_| format!("{self}\n"), |()| text)
+    }
+}
+
+/// Text from a web page or a word processor has characters that pass for the plain ones.
+fn look_alike(text: &str) -> Option<&'static str> {
+    match text.chars().next()? {
+        '\u{a0}' | '\u{202f}' => Some("this is a no-break space; type a plain one"),
+        '“' | '”' | '„' | '‘' | '’' => Some("this is a curly quote; type a straight one"),
+        '\u{200b}' | '\u{feff}' => Some("there is an invisible character here; delete it"),
+        _ => None,
     }
 }
 

@@ -61,7 +61,8 @@ impl SourceFile {
         }
         let (text, _, undecodable) = encoding_rs::UTF_8.decode(&bytes);
         let file = SourceFile::new(name, &text);
-        match text.find(char::REPLACEMENT_CHARACTER).filter(|_| undecodable) {
+        // UTF-16 without its mark is valid UTF-8, full of zeros.
+        match text.find(char::REPLACEMENT_CHARACTER).filter(|_| undecodable).or_else(|| text.find('\0')) {
             Some(at) => {
                 Err(Problem::new(&file, at..at, "this is not UTF-8 text").help("save the file as UTF-8"))
             }
