@@ -14,6 +14,7 @@ mod content;
 mod credentials;
 mod diagnostics;
 mod identity;
+mod limits;
 mod mastio;
 mod meters;
 mod modern;

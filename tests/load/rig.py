@@ -63,7 +63,9 @@ def key_of(name: str) -> str:
 
 
 def command(folder: Path, *arguments: str) -> None:
-    done = subprocess.run([os.environ["GATEWRIGHT"], *arguments], cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(
+        [os.environ["GATEWRIGHT"], *arguments], cwd=folder, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -107,7 +107,8 @@ class Load:
             self.note("stranger", await stranger.ask(rpc("ping")))
 
     async def admin_changes(self, turn: int) -> None:
-        name = f"guest{turn}"
+        # Each name keeps a session with the server until that has been idle for half an hour.
+        name = f"guest{turn % 20}"
         with await self.connect("ops") as admin:
             await admin.ask({"bindings": ["web"]}, method="PUT", path=f"/v1/admin/users/{name}")
             key = (await admin.ask({"id": name}, path="/v1/admin/keys")).json()["key"]

@@ -20,7 +20,7 @@ RESULTS = {
         "serverInfo": {"name": "load", "version": "1"},
     },
     "tools/list": {"tools": [{"name": name, "inputSchema": schema} for name, schema in TOOLS.items()]},
-    "resources/list": {"resources": [{"uri": "load://notes", "name": "notes"}]},
+    "resources/list": {"resources": [{"uri": "load://notes", "name": "notes", "description": "x" * 200_000}]},
     "resources/templates/list": {"resourceTemplates": []},
     "resources/subscribe": {},
     "resources/unsubscribe": {},
