@@ -39,13 +39,13 @@ pub async fn reject(visit: &Visit, _: &Route, input: &Input) -> Result<String, F
 }
 
 async fn decide(visit: &Visit, input: &Input, status: Status) -> Result<String, Fault> {
+    Ok(visit.decide_request(&input.id(), status, note_in(input)).await?.shown(true).to_string())
+}
+
+fn note_in(input: &Input) -> Result<Option<SmolStr>, Fault> {
     let Decision { note } = if input.body.is_empty() { Decision::default() } else { input.parse()? };
     if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
         return Err(Fault::invalid(format!("A note has at most {MAX_NOTE_BYTES} bytes")));
     }
-    Ok(visit
-        .decide_request(&input.id(), status, note.filter(|note| !note.is_empty()))
-        .await?
-        .shown(true)
-        .to_string())
+    Ok(note.filter(|note| !note.is_empty()))
 }

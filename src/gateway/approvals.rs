@@ -48,6 +48,24 @@ impl Shelf {
 }
 
 impl Gateway {
+    /// A replica that lost its turn may still commit its decision, even after another's has been used. So a
+    /// request gets one try in the whole fleet, and is dropped if that came to nothing.
+    async fn claim_decision(&self, request: &Arc<Approval>) -> Result<(), Fault> {
+        let id = &request.id;
+        let lifetime = request.expires.duration_since(request.requested).unsigned_abs();
+        let is_first = self.is_first_use(&["decision", id], lifetime).await;
+        if is_first
+            .inspect_err(|_| self.meters.lock().approvals.put(Arc::clone(request)))
+            .map_err(Refusal::from)?
+        {
+            return Ok(());
+        }
+        self.meters.lock().approvals.remove(request);
+        self.audit.sync(vec![Change::delete(Table::Approvals, id)]).await.map_err(Refusal::from)?;
+        let message = format!("An earlier decision on `{id}` was cut short. The caller's next try asks anew");
+        Err(Fault::new(StatusCode::CONFLICT, message))
+    }
+
     /// The message holds no argument: those are for approvers alone.
     pub(super) fn announce(self: &Arc<Gateway>, request: &Approval) {
         let Approval { id, caller, on_behalf_of, tool, policies, requested, expires, .. } = request;
@@ -94,11 +112,12 @@ impl Visit {
         judge::decide(self, self.deciding(request), Purpose::Inquiry).is_ok()
     }
 
+    /// Only someone who may decide learns what is wrong with their `note`.
     pub async fn decide_request(
         &self,
         id: &str,
         status: Status,
-        note: Option<SmolStr>,
+        note: Result<Option<SmolStr>, Fault>,
     ) -> Result<Arc<Approval>, Fault> {
         let turn = self.gateway.take_turn(Lock::Meters).await.map_err(Refusal::from)?;
         let (gateway, now) = (&self.gateway, Timestamp::now());
@@ -109,6 +128,7 @@ impl Visit {
             Ok(permit) => permit.into_details(),
             Err(denial) => return Err(self.record_denial(*denial).await.into()),
         };
+        let note = note?;
         {
             let approvals = &mut gateway.meters.lock().approvals;
             approvals.get(id).filter(|current| current.status == Status::Waiting).ok_or_else(|| {
@@ -116,6 +136,7 @@ impl Visit {
             })?;
             approvals.put(Arc::new(Approval { status: Status::Deciding, ..(*request).clone() }));
         }
+        gateway.claim_decision(&request).await?;
         let approver = Some(self.caller.principal().id().clone());
         let expires =
             now.saturating_add(self.snapshot.config.settings.approvals.valid_for).unwrap_or(Timestamp::MAX);

@@ -86,6 +86,27 @@ async fn an_approval_is_decided_once_and_used_once() {
 }
 
 #[tokio::test]
+async fn a_request_whose_decision_may_still_arrive_is_not_decided_again() {
+    let (upstream, dir) = shop(&format!("@approval {STATUS} unless {{ context.approved }};")).await;
+    let fleet = Fleet::start(dir).await;
+    let client = fleet.client("bound");
+    let ask = async || client.use_tool("pay.status").await.json["error"]["data"]["approval"].clone();
+    let approve = async |id: &str| fleet.admin(1, "POST", &format!("approvals/{id}/approve"), "").await.0;
+    let first = ask().await.as_str().unwrap().to_owned();
+
+    // This is all that the others see of a replica that froze just before it committed its decision.
+    let digest = gatewright::digest::sha256_of_parts([b"decision", first.as_bytes()]);
+    let claim = format!("INSERT INTO gatewright.claims VALUES ('{digest}', now() + interval '1 hour')");
+    fleet.database.connect().await.run(&claim).await;
+    assert_eq!(approve(&first).await, 409);
+
+    let second = ask().await.as_str().unwrap().to_owned();
+    assert!(second != first && upstream.calls().is_empty());
+    assert_eq!(approve(&second).await, 200);
+    assert_eq!(client.use_tool("pay.status").await.verdict(), "ok");
+}
+
+#[tokio::test]
 async fn a_rate_holds_for_the_fleet_over_time() {
     let (upstream, dir) = shop(&rate("20/s")).await;
     let fleet = Fleet::start(dir).await;
