@@ -7,9 +7,8 @@ use std::time::Duration;
 use notify::{RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
+use crate::config::{FOLDERS, SETTINGS_FILE};
 use crate::gateway::Gateway;
-
-const FOLDERS: [&str; 2] = ["mcps", "policies"];
 
 /// An editor saves in several steps.
 const QUIET: Duration = Duration::from_millis(150);
@@ -22,7 +21,7 @@ pub fn start(gateway: Arc<Gateway>, dir: &Path) -> notify::Result<()> {
         let is_ours = |path: &Path| {
             let in_folder = FOLDERS.iter().any(|folder| path.starts_with(root.join(folder)));
             let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-            (in_folder && !hidden) || path == root.join("gatewright.toml")
+            (in_folder && !hidden) || path == root.join(SETTINGS_FILE)
         };
         if event.is_ok_and(|event| !event.kind.is_access() && event.paths.iter().any(|path| is_ours(path))) {
             raise.notify_one();

@@ -15,7 +15,9 @@ use super::{
 };
 use crate::digest::sha256_of_parts;
 
-const SETTINGS_FILE: &str = "gatewright.toml";
+pub const SETTINGS_FILE: &str = "gatewright.toml";
+/// With the settings, they hold all of the configuration.
+pub const FOLDERS: [&str; 2] = ["mcps", "policies"];
 const SERVERS_FILE: &str = "servers.json";
 
 /// The first part of the action names that do not belong to a server.
@@ -37,7 +39,7 @@ impl Config {
     /// As if `edited` had been saved.
     pub fn load_edited(dir: &Path, edited: Option<Arc<SourceFile>>) -> Result<(Config, Problems), Problems> {
         let mut loader = Loader { dir, edited, read: Vec::new(), problems: Problems::default() };
-        if ![SETTINGS_FILE, "mcps", "policies"].iter().any(|name| dir.join(name).exists()) {
+        if !FOLDERS.iter().chain([&SETTINGS_FILE]).any(|name| dir.join(name).exists()) {
             let problem = about_file(SETTINGS_FILE, format!("{} is not a gateway directory", dir.display()));
             loader.problems.push(problem.help("run `gatewright init` there, or name another with --dir"));
         }

@@ -34,7 +34,7 @@ pub use decode::toml as decode_toml;
 pub use endpoint::{EndpointFile, InlineSchema, Listing, SourceType, ToolEntry};
 pub use issuers::{ClaimPath, IssuerSettings, SignInSettings};
 pub use limits::Limits;
-pub use load::RESERVED_SERVER_KEYS;
+pub use load::{FOLDERS, RESERVED_SERVER_KEYS, SETTINGS_FILE};
 pub use lock::{LOCK_FILE, Lock};
 pub use managed::{Agent, AuthType, Binding, Grants, Key, Managed, Resource};
 pub use problem::{Problem, Problems, Severity, nearest};
