@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 UPSTREAM = [sys.executable, "-S", str(Path(__file__).with_name("upstream.py"))]
+# On address space that can be written, of which the allocator reserves far more than it uses.
+MEMORY_CAP = ["prlimit", f"--data={3 << 30}"]
 
 
 class WebServer:

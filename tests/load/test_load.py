@@ -23,8 +23,6 @@ MANY = 10_000
 CROWD = [f"agent{number}" for number in range(100)]
 LARGEST_REPLY = call("web.large", bytes=16 * MIB - 200)
 LISTEN = modern(rpc("subscriptions/listen", notifications={"toolsListChanged": True}))
-# On address space that can be written, of which the allocator reserves far more than it uses.
-MEMORY_CAP = ["prlimit", f"--data={3 << 30}"]
 NO_RATE = {"policies/standard.cedar": "permit (principal, action, resource);"}
 TLS = '[tls]\ncert = "cert.pem"\nkey = "key.pem"\n'
 
@@ -91,7 +89,7 @@ def flood(mebibytes, files=None, tls=False):
                 subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
                 context = ssl.create_default_context(cafile=tmp_path / "cert.pem")
             own = {"gatewright.toml": TLS * tls, **(files or {})}
-            with rig.running(tmp_path, ["calm", "greedy", *CROWD], own, MEMORY_CAP) as gateway:
+            with rig.running(tmp_path, ["calm", "greedy", *CROWD], own, rig.MEMORY_CAP) as gateway:
                 at_rest, run = gateway.mebibytes("VmHWM"), Flood(gateway, context)
                 try:
                     asyncio.run(run.run(scenario))
