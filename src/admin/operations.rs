@@ -1,5 +1,6 @@
 //! Keys, sessions, budgets and the upstreams' health.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -102,6 +103,10 @@ pub fn end_session(desk: &mut Desk<'_>, input: &Input) -> Handled {
 }
 
 pub fn upstreams(desk: &mut Desk<'_>, _: &Input) -> Handled {
+    let mut by_server = BTreeMap::<_, Vec<_>>::new();
+    for tool in desk.snapshot.catalog.tools.iter() {
+        by_server.entry(tool.source.server()).or_default().push(tool);
+    }
     let described = desk.snapshot.config.servers.keys().map(|key| {
         let (status, error) = match desk.snapshot.upstreams.servers.get(key).map(|server| server.health()) {
             None => ("disabled", None),
@@ -109,9 +114,9 @@ pub fn upstreams(desk: &mut Desk<'_>, _: &Input) -> Handled {
             Some(Health::Up) => ("up", None),
             Some(Health::Down(failure)) => ("down", Some(failure.to_string())),
         };
-        let tools = desk.snapshot.catalog.tools.iter().filter(|tool| tool.source.server() == Some(key));
-        let held: Vec<&SmolStr> = tools.clone().filter(|tool| !tool.pinned).map(|tool| &tool.id).collect();
-        json!({"name": key, "status": status, "error": error, "tools": tools.count(), "held_tools": held})
+        let tools = by_server.remove(&Some(key)).unwrap_or_default();
+        let held: Vec<&SmolStr> = tools.iter().filter(|tool| !tool.pinned).map(|tool| &tool.id).collect();
+        json!({"name": key, "status": status, "error": error, "tools": tools.len(), "held_tools": held})
     });
     Ok(described.collect())
 }

@@ -20,6 +20,7 @@ pub mod event {
     pub const TOOL_HELD: &str = "tool_held";
     pub const PINS_CHANGE: &str = "pins_change";
     pub const LOGIN: &str = "login";
+    pub const LOGOUT: &str = "logout";
     pub const ADMIN_REQUEST: &str = "admin_request";
     pub const SECRETS_CHANGED: &str = "secrets_changed";
     pub const KEY_CHANGE: &str = "key_change";

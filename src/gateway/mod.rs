@@ -32,10 +32,10 @@ mod sessions;
 mod sign_ins;
 mod snapshot;
 mod strangers;
+mod timers;
 mod tls;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::OptionFuture;
@@ -71,9 +71,6 @@ use crate::meter::Meters;
 use crate::store::{PostgresStore, ReadStore, Store, Table, get};
 use crate::telemetry::Telemetry;
 use crate::upstream::Health;
-
-const RETRY_SECRETS_EVERY: Duration = Duration::from_secs(5);
-const TIDY_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Gateway {
     loader: Loader,
@@ -225,47 +222,5 @@ impl Gateway {
             drop(writer.await);
         }
         self.leave_fleet().await;
-    }
-
-    async fn follow_secrets(self: Arc<Gateway>) {
-        loop {
-            let snapshot = self.snapshot();
-            let (refresh, lacks_one) = (
-                snapshot.config.settings.upstreams.refresh,
-                snapshot.upstreams.secrets.values().any(Result::is_err),
-            );
-            drop(snapshot);
-            let pause =
-                tokio::time::sleep(if lacks_one { refresh.min(RETRY_SECRETS_EVERY) } else { refresh });
-            let Some(()) = self.stopping.run_until_cancelled(pause).await else { return };
-            if let Err(error) = self.refresh_secrets().await {
-                tracing::error!("a changed secret is not in use: {}", error.summary());
-            }
-        }
-    }
-
-    async fn tidy(self: Arc<Gateway>) {
-        while self.stopping.run_until_cancelled(tokio::time::sleep(TIDY_EVERY)).await.is_some() {
-            let snapshot = self.snapshot();
-            snapshot.rates.tidy();
-            snapshot.upstreams.servers.values().for_each(|server| server.tidy());
-            self.continuations.tidy();
-            self.logins.tidy();
-            self.close_failure_window(false);
-            for issuer in snapshot.upstreams.issuers.values().cloned() {
-                tokio::spawn(async move { issuer.refresh(issuer.settings.refresh).await });
-            }
-            // A replica that is behind does not know which are in use.
-            if self.is_in_step() {
-                self.sessions.expire_all(snapshot.config.settings.sessions.idle_timeout);
-            }
-            self.sessions.store_last_use();
-            self.drop_expired_approvals();
-            drop(snapshot);
-            self.tidy_fleet().await;
-            if let Err(error) = self.drop_expired_charges().await {
-                tracing::debug!("expired charges stay for now: {error}");
-            }
-        }
     }
 }

@@ -83,12 +83,17 @@ impl Visit {
         refusal
     }
 
+    /// Someone at the console or a command, who is on no endpoint's path.
+    pub fn of(gateway: &Arc<Gateway>, caller: Caller) -> Visit {
+        let snapshot = gateway.snapshot();
+        let (peer, endpoint) = (Peer::plain(Revision::MODERN), Arc::clone(&snapshot.catalog.aggregate));
+        Visit { gateway: Arc::clone(gateway), snapshot, caller, peer, endpoint, session: None }
+    }
+
     /// Someone at the gateway's own machine who shows an API key to a command.
     pub fn local(gateway: &Arc<Gateway>, key: &str) -> Result<Visit, Rejection> {
-        let snapshot = gateway.snapshot();
-        let caller = snapshot.directory.identify_key(key, std::net::Ipv4Addr::LOCALHOST.into())?;
-        let (peer, endpoint) = (Peer::plain(Revision::MODERN), Arc::clone(&snapshot.catalog.aggregate));
-        Ok(Visit { gateway: Arc::clone(gateway), snapshot, caller, peer, endpoint, session: None })
+        let caller = gateway.snapshot().directory.identify_key(key, std::net::Ipv4Addr::LOCALHOST.into())?;
+        Ok(Visit::of(gateway, caller))
     }
 
     /// The same visit under the running snapshot. `None` if its credential or its endpoint is gone.

@@ -1,26 +1,13 @@
 //! Signs people in to the console and out of it, each with an audit row.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::{Gateway, Snapshot, Visit};
+use super::{Gateway, Snapshot};
 use crate::audit::{Details, Entry, event};
 use crate::identity::{Caller, Link, Proof, Rejection, Sealed, SignIn, SpentTickets};
-use crate::mcp::{Peer, Revision};
 use crate::store::Change;
-
-const SIGN_OUT: &str = "logout";
-
-impl Visit {
-    /// Someone at the console, who is on no endpoint's path.
-    pub fn of(gateway: &Arc<Gateway>, caller: Caller) -> Visit {
-        let snapshot = gateway.snapshot();
-        let (peer, endpoint) = (Peer::plain(Revision::MODERN), Arc::clone(&snapshot.catalog.aggregate));
-        Visit { gateway: Arc::clone(gateway), snapshot, caller, peer, endpoint, session: None }
-    }
-}
 
 impl Gateway {
     /// `method` tells the audit how the person came in.
@@ -58,7 +45,7 @@ impl Gateway {
     pub async fn sign_out(&self, caller: &Caller) -> Result<(), Rejection> {
         let sign_in = caller.sign_in().ok_or(Rejection::Missing)?;
         let changes = SpentTickets(&*self.store).spend(&sign_in.ticket).await?;
-        self.record_passage(SIGN_OUT, caller, "console".into(), changes).await
+        self.record_passage(event::LOGOUT, caller, "console".into(), changes).await
     }
 
     /// The secret of the console's client at this issuer, if it has one.

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 use crate::cli::Error;
+use crate::config::{FOLDERS, SETTINGS_FILE};
 
-const PATHS: [&str; 3] = ["gatewright.toml", "mcps", "policies"];
 const SUBMODULE: &str = "160000 ";
 
 /// Only blobs are read, so no hook or filter of the repository runs, and no link leads outside it.
@@ -17,8 +17,11 @@ pub fn check_out(dir: &Path, revision: &str) -> Result<TempDir, Error> {
         git(dir, &["rev-parse", "--verify", "--end-of-options", &format!("{revision}^{{commit}}")], "")
             .map_err(|error| format!("`{revision}` is neither a directory nor a git revision ({error})"))?;
     let commit = String::from_utf8(named)?.trim().to_owned();
-    let listing =
-        String::from_utf8(git(dir, &[&["ls-tree", "-r", "-z", &commit, "--"][..], &PATHS].concat(), "")?)?;
+    let listing = String::from_utf8(git(
+        dir,
+        &[&["ls-tree", "-r", "-z", &commit, "--", SETTINGS_FILE][..], &FOLDERS].concat(),
+        "",
+    )?)?;
     let mut paths = Vec::new();
     for (facts, path) in listing.split('\0').filter_map(|entry| entry.split_once('\t')) {
         let is_plain = !path.contains(['\n', '\r'])
