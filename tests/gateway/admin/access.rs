@@ -142,7 +142,9 @@ async fn the_openapi_document_lists_every_route_and_each_is_served() {
         let promised = &operation["responses"]["200"]["content"]["application/json"]["schema"]["type"];
         assert_eq!(promised == "array", reply.is_array(), "{method} {path}");
         assert!(route.is_read() || reply["detail"].is_string(), "{method} {path}: {status}");
-        assert!(operation["requestBody"].is_null() || status == 400, "{method} {path}: {reply}");
+        // A decision is judged by its request before its note is read, and none is waiting.
+        let refusal = if path.starts_with("approvals/") { 404 } else { 400 };
+        assert!(operation["requestBody"].is_null() || status == refusal, "{method} {path}: {reply}");
     }
     let body = &paths["/v1/admin/mcp-resources"]["post"]["requestBody"]["content"]["application/json"];
     assert_eq!(body["schema"]["required"], json!(["name", "endpoint_url"]));

@@ -32,6 +32,9 @@ async fn each_message_of_a_batch_counts_and_so_does_a_call_whose_client_has_gone
     let greedy = rig.server.client("greedy");
     assert_eq!(greedy.send("POST", batch(4, &ping())).await.status, 429);
     assert_eq!(greedy.send("POST", batch(3, &ping())).await.json[2]["result"], json!({}));
+    // A reply counts until it is written, and the client can have read it a moment before.
+    eventually("the batch is over", async || greedy.send("POST", batch(2, &ping())).await.status == 200)
+        .await;
     let call = rig.send(&post("greedy", &Client::call_message("pay.silent", "{}"))).await;
     eventually("it has left", async || rig.upstream.calls().len() == 1).await;
     drop(call);
