@@ -99,11 +99,11 @@ def postgres():
         yield server
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+@pytest.fixture
+def demo(tmp_path):
     """The demo's URL, and the keys of its fully and its partly authorized caller."""
     command = [GATEWRIGHT, "demo", "--listen", "127.0.0.1:0"]
-    with running(command, tmp_path_factory.mktemp("demo"), "Ctrl-C") as output:
+    with running(command, tmp_path, "Ctrl-C") as output:
         keys = dict(re.findall(r"acme::(\S+) +(gw_\w+)", output))
         yield url_in(output), keys["account-assistant"], keys["report-reader"]
 
