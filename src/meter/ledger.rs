@@ -1,8 +1,9 @@
 //! Every live charge, in an order that gives the total of any window from two look-ups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use foldhash::HashMap;
+use indexmap::IndexMap;
 
 use super::charge::SERIAL_BITS;
 use super::{Account, Charge, Entry};
@@ -16,36 +17,36 @@ pub struct Ledger {
 
 #[derive(Default)]
 struct Book {
-    lines: BTreeMap<Position, Line>,
+    /// Each account's lines, the oldest first. They are numbered, so that a sweep can stop and go on.
+    accounts: IndexMap<[u8; 16], VecDeque<Line>, foldhash::fast::RandomState>,
     /// The longest window that it has had of late, so that shortening one and changing it back loses nothing.
     retention_millis: u64,
     /// When all that was charged under that window has left it.
     retention_ends: u64,
 }
 
-/// An account's key, and a stamp.
-type Position = ([u8; 16], u64);
-
 #[derive(Clone, Copy)]
 struct Line {
     /// The account's running total before this line.
     before: u128,
+    stamp: u64,
     amount: u64,
     payer: u32,
 }
 
-/// How far a sweep has come.
+/// The book and the account that a sweep has come to.
 #[derive(Clone, Copy, Default)]
-pub struct Sweep(u64, Position);
+pub struct Sweep(u64, usize);
 
 impl Ledger {
     /// The sum of the charges from the millisecond `since` on, and the millisecond of the first.
     pub fn total(&self, account: Account, since: u64) -> (u64, Option<u64>) {
-        let Some(book) = self.books.get(&account.book) else { return (0, None) };
-        let mut lines = book.lines.range((account.key, since << SERIAL_BITS)..=(account.key, u64::MAX));
-        let Some(((_, stamp), first)) = lines.next() else { return (0, None) };
-        let last = lines.next_back().map_or(first, |(_, line)| line);
-        ((last.after() - first.before).try_into().unwrap_or(u64::MAX), Some(stamp >> SERIAL_BITS))
+        let lines = self.books.get(&account.book).and_then(|book| book.accounts.get(&account.key));
+        let ends = lines.and_then(|lines| {
+            lines.get(lines.partition_point(|line| line.stamp < since << SERIAL_BITS)).zip(lines.back())
+        });
+        let Some((first, last)) = ends else { return (0, None) };
+        ((last.after() - first.before).try_into().unwrap_or(u64::MAX), Some(first.stamp >> SERIAL_BITS))
     }
 
     pub fn share_of(&self, payer: u32) -> usize {
@@ -59,21 +60,22 @@ impl Ledger {
 
     /// Under its own stamp, unless its account has that one already, or a later one.
     fn enter(&mut self, charge: Charge) -> Charge {
-        let (book, key) = (self.books.entry(charge.account.book).or_default(), charge.account.key);
-        let last = book.lines.range((key, 0)..=(key, u64::MAX)).next_back();
-        let stamp = last.map_or(0, |((_, stamp), _)| stamp + 1).max(charge.stamp);
-        let before = last.map_or(0, |(_, line)| line.after());
-        book.lines.insert((key, stamp), Line { before, amount: charge.amount, payer: charge.payer });
+        let book = self.books.entry(charge.account.book).or_default();
+        let lines = book.accounts.entry(charge.account.key).or_insert_with(|| VecDeque::with_capacity(1));
+        let stamp = lines.back().map_or(0, |last| last.stamp + 1).max(charge.stamp);
+        let before = lines.back().map_or(0, Line::after);
+        lines.push_back(Line { before, stamp, amount: charge.amount, payer: charge.payer });
         book.retain_for(charge.window_millis, stamp >> SERIAL_BITS);
         *self.shares.entry(charge.payer).or_default() += 1;
         Charge { stamp, ..charge }
     }
 
     pub fn refund(&mut self, charge: &Charge) {
-        let position = (charge.account.key, charge.stamp);
-        let Some(book) = self.books.get_mut(&charge.account.book) else { return };
-        let Some(line) = book.lines.remove(&position) else { return };
-        for (_, later) in book.lines.range_mut(position..=(position.0, u64::MAX)) {
+        let book = self.books.get_mut(&charge.account.book);
+        let Some(lines) = book.and_then(|book| book.accounts.get_mut(&charge.account.key)) else { return };
+        let Ok(place) = lines.binary_search_by_key(&charge.stamp, |line| line.stamp) else { return };
+        let Some(line) = lines.remove(place) else { return };
+        for later in lines.range_mut(place..) {
             later.before -= u128::from(line.amount);
         }
         release(&mut self.shares, line.payer);
@@ -105,22 +107,29 @@ impl Ledger {
 
     /// Drops what has expired among the next few thousand lines, so that no call waits long for the
     /// lock. Returns where to go on.
-    pub fn sweep(&mut self, Sweep(number, from): Sweep, now: u64) -> Option<Sweep> {
+    pub fn sweep(&mut self, Sweep(number, mut place): Sweep, now: u64) -> Option<Sweep> {
         const STEP: usize = 2_000;
         let (&number, book) = self.books.range_mut(number..).next()?;
-        let end = book.lines.range(from..).nth(STEP).map(|(position, _)| *position);
         let retention = book.retention_millis;
-        let range = from..end.unwrap_or(([u8::MAX; 16], u64::MAX));
-        for (_, line) in
-            book.lines.extract_if(range, |(_, stamp), _| (stamp >> SERIAL_BITS) + retention <= now)
-        {
-            release(&mut self.shares, line.payer);
+        for _ in 0..STEP {
+            let Some((_, lines)) = book.accounts.get_index_mut(place) else { break };
+            if let Some(line) = lines.pop_front_if(|line| (line.stamp >> SERIAL_BITS) + retention <= now) {
+                release(&mut self.shares, line.payer);
+            } else if lines.is_empty() {
+                book.accounts.swap_remove_index(place);
+            } else {
+                lines.shrink_to(4 * lines.len());
+                place += 1;
+            }
         }
-        if book.lines.is_empty() {
+        if place < book.accounts.len() {
+            return Some(Sweep(number, place));
+        }
+        book.accounts.shrink_to(4 * book.accounts.len());
+        if book.accounts.is_empty() {
             self.books.remove(&number);
         }
-        end.map(|end| Sweep(number, end))
-            .or(number.checked_add(1).map(|next| Sweep(next, Position::default())))
+        number.checked_add(1).map(|next| Sweep(next, 0))
     }
 
     pub fn charges(&self) -> usize {
