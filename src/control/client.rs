@@ -95,7 +95,7 @@ impl Operator {
             Operator::Stopped(store) => store.clone(),
             Operator::Unused => Arc::new(open_store(dir)?),
         };
-        OptionFuture::from(store.shared().map(|store| shared::join(dir, store))).await.transpose()?;
+        join_if_shared(dir, &store).await?;
         let keyring = Keyring::read_or_create(dir, &*store).await?;
         let (audit, writer) = Audit::open(store, &keyring).await?;
         // No configuration is in force while the gateway is stopped.
@@ -126,7 +126,7 @@ impl Operator {
             Operator::Stopped(store) => store.clone(),
             Operator::Unused => return Ok(Err("no gateway has run in this directory".into())),
         };
-        OptionFuture::from(store.shared().map(|store| shared::join(dir, store))).await.transpose()?;
+        join_if_shared(dir, &store).await?;
         let loader = Loader::new(dir.to_owned(), Default::default());
         let (snapshot, _) = loader.load(Known::read(&*store).await?, None, Ask::Nobody).await?;
         let gateway = Gateway::open(loader, store, snapshot).await?;
@@ -206,4 +206,8 @@ impl Store for Operator {
                 .map(drop),
         }
     }
+}
+
+async fn join_if_shared(dir: &Path, store: &Arc<dyn Store>) -> Result<(), StoreError> {
+    OptionFuture::from(store.shared().map(|store| shared::join(dir, store))).await.transpose().map(drop)
 }

@@ -77,9 +77,7 @@ async fn an_invalid_directory_never_replaces_the_running_one() {
 #[tokio::test]
 async fn reloads_drop_no_call_and_each_call_sees_one_whole_configuration() {
     let (upstream, dir) = payments().await;
-    dir.replace("policies/standard.cedar", "100/s", "100000/s");
-    // At that rate a burst of 200 is 2 ms, and a thread can be kept waiting for longer.
-    dir.replace("policies/standard.cedar", r#"@burst("200")"#, r#"@burst("1000000")"#);
+    dir.raise_standard_rate();
     let server = dir.serve().await;
     let done = Arc::new(AtomicBool::new(false));
     let mut callers = tokio::task::JoinSet::new();

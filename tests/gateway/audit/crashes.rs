@@ -8,8 +8,7 @@ use crate::support::*;
 #[tokio::test]
 async fn a_kill_under_load_loses_no_row_that_anyone_acted_on() {
     let (upstream, dir) = payments().await;
-    dir.replace("policies/standard.cedar", "100/s", "100000/s");
-    dir.replace("policies/standard.cedar", r#"@burst("200")"#, r#"@burst("1000000")"#);
+    dir.raise_standard_rate();
     let rounds: usize = std::env::var("KILL_ROUNDS").map_or(4, |rounds| rounds.parse().unwrap());
     let mut denials = BTreeSet::new();
     for round in 0..rounds {

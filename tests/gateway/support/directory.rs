@@ -57,6 +57,12 @@ impl Dir {
         self.write(name, self.read(name).replace(old, new));
     }
 
+    pub fn raise_standard_rate(&self) {
+        self.replace("policies/standard.cedar", "100/s", "100000/s");
+        // At that rate a burst of 200 is 2 ms, and a thread can be kept waiting for longer.
+        self.replace("policies/standard.cedar", r#"@burst("200")"#, r#"@burst("1000000")"#);
+    }
+
     pub fn json(&self, name: &str, content: Value) {
         self.write(name, format!("{content:#}"));
     }
