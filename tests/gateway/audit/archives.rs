@@ -89,7 +89,9 @@ async fn a_backup_taken_under_load_restores_elsewhere_with_its_rows_budgets_and_
     assert_eq!(other.run(&["restore", "policies"]).await.code, 2);
     other.ok(&["restore", &backup]).await;
     let calls = upstream.calls().len();
-    assert_eq!(refund(&other.serve().await).await, "budget_exceeded");
+    let restored = other.serve().await;
+    assert_eq!(refund(&restored).await, "budget_exceeded");
+    restored.kill().await;
     assert_eq!(upstream.calls().len(), calls);
     let (code, report) = verified(&other, &["--checkpoint", "checkpoint.json"]).await;
     assert_eq!((code, report["chains"].as_object().unwrap().len()), (0, 2));
