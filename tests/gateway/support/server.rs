@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::process::{Child, Command};
 
@@ -50,7 +50,7 @@ impl Server {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.child.id().unwrap().cast_signed()).unwrap(), signal).unwrap();
+        kill_process(self.pid().unwrap(), signal).unwrap();
     }
 
     pub async fn stop(mut self) {
@@ -60,6 +60,22 @@ impl Server {
 
     pub async fn kill(mut self) {
         self.child.kill().await.unwrap();
+    }
+
+    /// `None` once it has been waited for.
+    fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.child.id()?.cast_signed())
+    }
+}
+
+/// Until a killed gateway has ended, it holds its store and accepts on its control socket.
+impl Drop for Server {
+    fn drop(&mut self) {
+        let Some(pid) = self.pid() else { return };
+        self.signal(Signal::KILL);
+        // `child` reaps it.
+        let ended = || waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        rustix::io::retry_on_intr(ended).unwrap();
     }
 }
 
