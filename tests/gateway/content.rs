@@ -261,3 +261,35 @@ async fn a_list_that_fails_does_not_hide_the_others() {
     let listed = server.client("bound").request("resources/list", json!({})).await;
     assert_eq!(listed.json["result"]["resources"], json!([{"uri": "note://open"}]));
 }
+
+#[tokio::test]
+async fn a_template_takes_only_the_uris_that_end_as_it_does() {
+    let dir = Dir::new();
+    let (short, long) = (Mock::mcp(Vec::new()).await, Mock::mcp(Vec::new()).await);
+    for (upstream, template) in [(&short, "note://{day}/text"), (&long, "note://{day}/text/raw")] {
+        upstream.on(move |seen| {
+            let result = match seen.json["method"].as_str() {
+                Some("initialize") => {
+                    json!({"protocolVersion": "2025-06-18", "capabilities": {"resources": {}}})
+                }
+                Some("resources/list") => json!({"resources": []}),
+                Some("resources/templates/list") => json!({"resourceTemplates": [{"uriTemplate": template}]}),
+                Some("resources/read") => json!({"contents": [{"text": template}]}),
+                _ => return std::future::ready(None),
+            };
+            std::future::ready(Some(rpc_result(&seen, result)))
+        });
+    }
+    dir.servers(json!({"a": {"url": short.url}, "b": {"url": long.url}}));
+    dir.agents(&[("bot", "bindings = ['a', 'b']")], "");
+    let server = dir.serve().await;
+    for (uri, template) in [
+        ("note://1/text", json!("note://{day}/text")),
+        ("note://1/text/2/text", json!("note://{day}/text")),
+        ("note://1/text/raw", json!("note://{day}/text/raw")),
+        ("note://1/textual", Value::Null),
+    ] {
+        let reply = server.client("bot").request("resources/read", json!({"uri": uri})).await;
+        assert_eq!(reply.json["result"]["contents"][0]["text"], template, "{uri}");
+    }
+}

@@ -51,12 +51,7 @@ impl Listed {
 impl Content {
     /// The first template that `uri` fits. A variable stands for any text.
     pub fn template_of(&self, uri: &str) -> Option<&SmolStr> {
-        self.templates.all.iter().map(|(template, _)| template).find(|template| {
-            let mut fixed =
-                template.split('{').map(|part| part.split_once('}').map_or(part, |(_, after)| after));
-            let rest = uri.strip_prefix(fixed.next().unwrap_or_default());
-            rest.and_then(|rest| fixed.try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
-        })
+        self.templates.all.iter().map(|(template, _)| template).find(|template| fits(template, uri))
     }
 }
 
@@ -209,4 +204,11 @@ impl McpServer {
             call.params = object! {"cursor": cursor}.to_members().into();
         }
     }
+}
+
+fn fits(template: &str, uri: &str) -> bool {
+    let mut fixed = template.split('{').map(|part| part.split_once('}').map_or(part, |(_, after)| after));
+    let (Some(start), Some(end)) = (fixed.next(), fixed.next_back()) else { return template == uri };
+    let middle = uri.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+    middle.and_then(|middle| fixed.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
