@@ -210,3 +210,19 @@ async fn a_variable_that_could_change_the_shape_is_refused_at_load() {
         assert_has(&check.stderr, "mcps/queries/q.json:");
     }
 }
+
+#[tokio::test]
+async fn a_filter_on_a_relation_keeps_the_relations_of_the_query() {
+    for own in [json!(["lines"]), json!("lines")] {
+        let mut query = search(json!({"$withRelated": own}));
+        query["filters"] = json!([{"key": "team", "field": "owner.team"}]);
+        let reads = "read = ['invoice', 'lines', 'owner']";
+        let (backend, dir) = one_query("stack9_api", query, json!({"team": {}}), reads).await;
+        let server = dir.serve().await;
+        let bot = server.session("one", "bot").await;
+        for (arguments, related) in [(json!({}), own), (json!({"team": 1}), json!(["lines", "owner"]))] {
+            assert_eq!(bot.call("q", arguments).await.verdict(), "ok");
+            assert_eq!(backend.last().json["$withRelated"], related);
+        }
+    }
+}

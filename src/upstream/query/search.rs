@@ -88,7 +88,11 @@ fn condition(field: &str, test: Json, query: &mut Object) -> Json {
     let Some((relation, column)) = field.rsplit_once('.') else {
         return Object::default().with(field, test).into();
     };
-    let mut joined = query.get("$withRelated").and_then(Json::as_array).unwrap_or_default().to_vec();
+    let mut joined = match query.get("$withRelated") {
+        None | Some(Json::Null) => Vec::new(),
+        Some(Json::Array(all)) => all.clone(),
+        Some(one) => vec![one.clone()],
+    };
     let is_joined =
         |entry: &Json| entry.as_str().is_some_and(|entry| entry.split('(').next() == Some(relation));
     if !joined.iter().any(is_joined) {
