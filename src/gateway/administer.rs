@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::StatusCode;
 use serde_json::Value;
 use smol_str::SmolStr;
@@ -12,13 +13,14 @@ use super::{Known, LoadError, Refusal, Snapshot, Visit};
 use crate::admin::{Desk, Fault, Handler, Input, Route};
 use crate::audit::{Details, Outcome, event};
 use crate::config::{Problem, Problems, Severity};
+use crate::load;
 use crate::policy::{Action, Purpose};
 
 impl Visit {
     /// Returns JSON text.
     pub async fn administer(self, route: &'static Route, input: Input) -> Result<String, Fault> {
-        // A task, so that a client who hangs up cannot stop a change between its row and its effect.
-        let task = self.gateway.tasks.clone().spawn(async move {
+        let tasks = self.gateway.tasks.clone();
+        let work = async move {
             match route.handle {
                 Handler::Desk(handle) => Ok(self.at_desk(route, handle, input).await?.to_string()),
                 Handler::Direct(handle) => handle(&self, route, &input).await,
@@ -26,7 +28,10 @@ impl Visit {
                     Err(Fault::new(StatusCode::NOT_ACCEPTABLE, "This route streams its reply"))
                 }
             }
-        });
+        };
+        // A task, so that a client who hangs up cannot stop a change between its row and its effect.
+        // It counts against the sender's share for as long as it runs.
+        let task = tasks.spawn(load::scope(load::hand_over(), work).map(|(reply, _hold)| reply));
         task.await.map_err(|_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "It failed"))?
     }
 

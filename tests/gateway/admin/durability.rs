@@ -101,3 +101,24 @@ async fn a_stored_endpoint_that_no_longer_fits_its_model_is_left_out_and_the_gat
     assert_eq!(server.endpoint("desk", "bound").initialize().await.status, 404);
     assert_has(&server.output(), "there is no number `total`");
 }
+
+#[tokio::test]
+async fn a_change_goes_on_when_its_sender_hangs_up_and_still_counts_as_theirs() {
+    let (_upstream, dir) = staffed().await;
+    let silent = Mock::backend().await;
+    silent.on(|_| std::future::pending());
+    allow(&dir, &[&silent.url], "[limits]\nrequests_per_principal = 4");
+    let server = dir.serve().await;
+    let (root, reader) = (Api::new(&server, "root"), Api::new(&server, "reader"));
+    // Each waits for the tools of a server that says nothing, so they queue up.
+    let mut sent = 0;
+    eventually("the sender has no room for more", async || {
+        sent += 1;
+        let body = json!({"name": format!("r{sent}"), "endpoint_url": silent.url});
+        let patience = std::time::Duration::from_millis(200);
+        let reply = tokio::time::timeout(patience, root.send("POST", "mcp-resources", body)).await;
+        reply.is_ok_and(|(status, _)| status == 429)
+    })
+    .await;
+    eventually("one is in force", async || reader.list("mcp-resources").await.len() > 1).await;
+}
