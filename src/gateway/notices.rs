@@ -1,6 +1,7 @@
 //! Tells a listening client what has changed: its lists, and the resources that it has subscribed to.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use futures_util::future::select_all;
 use futures_util::{FutureExt, Stream, stream};
@@ -14,6 +15,9 @@ use crate::mcp::{Answer, LISTS, Members};
 use crate::policy::ServerAction;
 use crate::upstream::{Changes, Notice};
 
+/// Only the store knows of a sign-out, which may have happened at another replica.
+const CHECK_SIGN_IN_EVERY: Duration = Duration::from_secs(5);
+
 /// A notification's method and params.
 pub type Notification = (SmolStr, Members);
 
@@ -26,7 +30,14 @@ struct Listener {
     ready: VecDeque<Notification>,
 }
 
-/// It ends when the gateway stops, when a newer stream takes over, or when the credential is revoked.
+enum Wake {
+    /// What the caller would be shown may have changed.
+    Lists,
+    Notice(Notice),
+    Timer,
+}
+
+/// It ends when the gateway stops, when a newer stream takes over, or when the credential no longer holds.
 pub async fn listen(
     visit: Visit,
     live: &Live,
@@ -67,20 +78,32 @@ impl Listener {
             let server_changes =
                 self.servers.iter_mut().map(|(_, changes, _)| changes.changed().map(drop).boxed());
             let any_server = select_all(server_changes.chain([std::future::pending().boxed()]));
-            let notice = tokio::select! {
+            let is_at_console = self.visit.caller.sign_in().is_some();
+            let cause = tokio::select! {
                 biased;
-                swapped = self.swaps.changed() => swapped.map(|()| None).ok()?,
-                _ = any_server => None,
-                notice = notices.recv() => Some(notice?),
+                swapped = self.swaps.changed() => swapped.map(|()| Wake::Lists).ok()?,
+                _ = any_server => Wake::Lists,
+                notice = notices.recv() => Wake::Notice(notice?),
+                () = tokio::time::sleep(CHECK_SIGN_IN_EVERY), if is_at_console => Wake::Timer,
             };
-            // A credential can also expire, with no reload to say so.
-            self.visit.snapshot.directory.identify_again(&self.visit.caller)?;
-            match notice {
-                Some(notice) if self.may_hear(&notice) => return Some((notice.method, notice.params)),
-                Some(_) => {}
-                None => self.compare_lists()?,
+            self.check_credential().await?;
+            match cause {
+                Wake::Notice(notice) if self.may_hear(&notice) => {
+                    return Some((notice.method, notice.params));
+                }
+                Wake::Notice(_) | Wake::Timer => {}
+                Wake::Lists => self.compare_lists()?,
             }
         }
+    }
+
+    /// A credential can expire, and its holder sign out, with no reload to say so.
+    async fn check_credential(&self) -> Option<()> {
+        let Visit { gateway, snapshot, caller, .. } = &self.visit;
+        if let Some(sign_in) = caller.sign_in() {
+            gateway.check_not_signed_out(sign_in).await.ok()?;
+        }
+        snapshot.directory.identify_again(caller).map(drop)
     }
 
     fn compare_lists(&mut self) -> Option<()> {

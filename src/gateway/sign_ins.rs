@@ -36,10 +36,15 @@ impl Gateway {
     ) -> Result<Caller, Rejection> {
         let sign_in =
             SignIn::open(&self.keyring, cookie).ok_or(Rejection::Stale("the cookie is not ours"))?;
+        self.check_not_signed_out(&sign_in).await?;
+        snapshot.directory.identify_sign_in(sign_in, source)
+    }
+
+    pub(super) async fn check_not_signed_out(&self, sign_in: &SignIn) -> Result<(), Rejection> {
         if SpentTickets(&*self.store).has(&sign_in.ticket).await? {
             return Err(Rejection::Stale("its holder has signed out"));
         }
-        snapshot.directory.identify_sign_in(sign_in, source)
+        Ok(())
     }
 
     pub async fn sign_out(&self, caller: &Caller) -> Result<(), Rejection> {

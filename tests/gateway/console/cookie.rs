@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
+
 use super::*;
 
 #[tokio::test]
@@ -124,6 +126,27 @@ async fn signing_out_ends_every_copy_for_good_and_no_other_sign_in() {
     assert_eq!([moved(&first).status().await, moved(&second).status().await], [401, 200]);
     moved(&second).at(SIGN_IN).send("DELETE", "").await;
     assert_eq!([moved(&first).status().await, moved(&second).status().await], [401, 401]);
+}
+
+#[tokio::test]
+async fn signing_out_ends_its_streams_and_no_other() {
+    let (upstream, dir) = staffed().await;
+    let server = dir.serve().await;
+    let listening = async || {
+        let browser = Browser::signed_in(&server, "key-root").await;
+        let stream = browser.at("/api/mcp/shop").in_session().await.events("GET", "").await;
+        (browser, stream)
+    };
+    let (mut quiet, mut told, mut staying) = (listening().await, listening().await, listening().await);
+    quiet.0.at(SIGN_IN).send("DELETE", "").await;
+    let ended = tokio::time::timeout(Duration::from_secs(30), quiet.1.next()).await;
+    assert_eq!(ended, Ok(None), "with nothing to tell");
+
+    told.0.at(SIGN_IN).send("DELETE", "").await;
+    upstream.tools.lock().push(tool("newcomer", json!({})));
+    dir.ok(&["reload"]).await;
+    assert_eq!(told.1.next().await, None);
+    assert_eq!(staying.1.next().await.unwrap()["method"], "notifications/tools/list_changed");
 }
 
 #[tokio::test]
