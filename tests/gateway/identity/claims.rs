@@ -126,3 +126,30 @@ async fn a_token_passes_as_someone_else_only_if_the_prefix_says_so() {
     map_partner_to("corp/").await;
     assert_eq!(holds(&partner, "alice").await, json!(["corp"]));
 }
+
+#[tokio::test]
+async fn an_agent_may_decide_any_call_but_that_of_the_user_whom_it_acts_for() {
+    let (provider, (_upstream, dir)) = (Provider::start().await, payments().await);
+    let alice = format!("[users.'corp/alice']\n{}\nbindings = ['pay']", key_line("alice"));
+    dir.agents(&[], &ROSTER.replace("[users.'corp/alice']", &alice));
+    dir.policy(
+        r#"@id("held") @approval
+        forbid (principal, action == Action::"pay.status", resource) unless { context.approved };
+        permit (principal, action == Action::"approve", resource);"#,
+    );
+    let server = provider.gateway(&dir, MAPPING).await;
+    let call = async || server.client("alice").use_tool("pay.status").await;
+    let request = call().await.json["error"]["data"]["approval"].as_str().unwrap().to_owned();
+    let decide = async |user: &str, verb: &str| {
+        let claims = helper(json!({"sub": user, "aud": format!("http://{}", server.address)}));
+        let path = format!("/v1/admin/approvals/{request}/{verb}");
+        Client { path, ..provider.client(&server, claims) }.send("POST", "").await.status
+    };
+
+    assert_eq!([decide("alice", "approve").await, decide("alice", "reject").await], [403, 403]);
+    let row = dir.rows_of("approval_decision").await.remove(0);
+    assert_eq!([&row["on_behalf_of"], &row["details"]["reason"]], ["corp/alice", "own_call"]);
+    assert_eq!(call().await.verdict(), "approval_required");
+    assert_eq!(decide("bob", "approve").await, 200);
+    assert_eq!(call().await.verdict(), "ok");
+}
