@@ -26,4 +26,5 @@ mod seal;
 pub mod spreadsheet;
 pub mod store;
 pub mod telemetry;
+mod terminal;
 pub mod upstream;

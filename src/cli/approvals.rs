@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::{Done, Exit, Format, connect, say, visible};
+use super::{Done, Exit, Format, connect, remark, say, visible};
 use crate::control::AdminRequest;
 use crate::gateway::Shelf;
 use crate::json::Json;
@@ -46,7 +46,7 @@ pub async fn run(dir: &Path, command: Command) -> Done {
     match connect(dir).await?.administer(dir, request).await? {
         Ok(decided) => say(format_args!("{done}:\n{}", describe(&Json::parse(decided.as_bytes())?)))?,
         Err(refusal) => {
-            eprintln!("refused: {}", visible(&refusal));
+            remark(format_args!("refused: {}\n", visible(&refusal)));
             return Ok(Exit::Finding);
         }
     }

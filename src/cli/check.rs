@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Done, Error, Exit, Format, say, stored};
+use super::{Done, Error, Exit, Format, remark, say, stored};
 use crate::config::{Problems, Severity};
 use crate::control::{Operator, Reloaded};
 use crate::gateway::{Ask, LoadError, Loader, Snapshot};
@@ -23,7 +23,7 @@ pub async fn check(dir: &Path, format: Format) -> Done {
         let digest = snapshot.as_ref().map(|snapshot| &snapshot.digest);
         say(serde_json::json!({"valid": errors + held == 0, "digest": digest, "problems": problems}))?;
     } else {
-        eprint!("{}", problems.render());
+        remark(problems.render());
         say(match &snapshot {
             Some(snapshot) if held == 0 => format!(
                 "Valid. Endpoints: {}, tools: {}, policies: {}, principals: {}, warnings: {warnings}.",
@@ -57,7 +57,7 @@ pub async fn reload(dir: &Path) -> Done {
     let reloaded = Operator::connect(dir).await?.reload().await?;
     match reloaded {
         Reloaded::Yes { warnings } => {
-            eprint!("{warnings}");
+            remark(warnings);
             say("Reloaded.")?;
         }
         Reloaded::Refused(report) => return Err(format!("{report}, so the running one stays").into()),

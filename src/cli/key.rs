@@ -9,7 +9,7 @@ use toml_edit::{InlineTable, Value};
 
 use super::change::apply;
 use super::roster_file::{Grantee, RosterFile};
-use super::{Done, Error, Exit, Format, say};
+use super::{Done, Error, Exit, Format, remark, say};
 use crate::audit::event;
 use crate::config::{ApiKey, CertificateId, KeyDigest, Roster};
 use crate::identity::new_api_key;
@@ -65,7 +65,7 @@ pub async fn run(dir: &Path, command: Command) -> Done {
             file.grant(&grantee, "keys", written(ApiKey { digest, expires: from_now(expires)? })?).await?;
             file.save()?;
             say(key)?;
-            eprintln!("That is the key of {}. It is not stored, so keep it now.", grantee.id);
+            remark(format_args!("That is the key of {}. It is not stored, so keep it now.\n", grantee.id));
             apply(dir, event::KEY_CHANGE, format!("gave {} the key {digest:.SHORT_DIGEST$}", grantee.id))
                 .await
         }

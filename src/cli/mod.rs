@@ -11,6 +11,7 @@ mod editor;
 mod enroll;
 mod init;
 mod key;
+mod output;
 mod pin;
 mod replay;
 mod roster_file;
@@ -18,15 +19,16 @@ mod serve;
 mod shadow;
 mod watch;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
 
+use self::output::{progress, remark, say, show};
 use crate::control::Operator;
 use crate::gateway::{Known, LoadError};
 use crate::store::StoreError;
+use crate::terminal::visible;
 
 /// An MCP gateway: Cedar decides every call, and a durable audit records it.
 #[derive(Parser)]
@@ -122,6 +124,16 @@ enum Exit {
     Undecided = 3,
 }
 
+impl Exit {
+    fn of(has_findings: bool, has_doubts: bool) -> Exit {
+        match (has_findings, has_doubts) {
+            (true, _) => Exit::Finding,
+            (false, true) => Exit::Undecided,
+            (false, false) => Exit::Good,
+        }
+    }
+}
+
 type Error = Box<dyn std::error::Error + Send + Sync>;
 type Done = Result<Exit, Error>;
 
@@ -188,23 +200,8 @@ async fn stored(dir: &Path) -> Result<Known, Error> {
     Ok(Known::read(&Operator::connect(dir).await?).await?)
 }
 
-/// On standard error, and only if that is a terminal. It clears itself when it is dropped.
-fn progress(total: Option<u64>, unit: &'static str) -> indicatif::ProgressBar {
-    let template = if total.is_some() {
-        "{wide_bar} {human_pos} of {human_len} {msg}, {eta} left"
-    } else {
-        "{spinner} {human_pos} {msg}"
-    };
-    let style = indicatif::ProgressStyle::with_template(template)
-        .unwrap_or_else(|_| indicatif::ProgressStyle::default_bar());
-    total
-        .map_or_else(indicatif::ProgressBar::no_length, indicatif::ProgressBar::new)
-        .with_style(style)
-        .with_message(unit)
-}
-
 fn report(error: Error, log_format: Format) -> Exit {
-    // The reader of the output has seen enough, as with `| head`.
+    // The reader of a stream, such as an export, has seen enough.
     if error
         .downcast_ref::<std::io::Error>()
         .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
@@ -214,9 +211,10 @@ fn report(error: Error, log_format: Format) -> Exit {
     let text = error.to_string();
     let (details, last_line) = text.rsplit_once('\n').unwrap_or(("", &text));
     match (log_format, error.downcast_ref::<LoadError>()) {
-        (Format::Text, _) => {
-            eprintln!("{details}{}error: {last_line}", if details.is_empty() { "" } else { "\n" })
-        }
+        (Format::Text, _) => remark(format_args!(
+            "{details}{}error: {last_line}\n",
+            if details.is_empty() { "" } else { "\n" }
+        )),
         // The details quote the files, which may hold a secret.
         (Format::Json, Some(error)) => tracing::error!("{}", error.summary()),
         (Format::Json, None) => tracing::error!("{last_line}"),
@@ -226,17 +224,4 @@ fn report(error: Error, log_format: Format) -> Exit {
     } else {
         Exit::Unusable
     }
-}
-
-/// Text from a caller or a server must not drive the terminal, forge a line, or hide from its reader.
-fn visible(text: &str) -> String {
-    let is_plain = |letter: char| "\\\"'".contains(letter) || letter.escape_debug().len() == 1;
-    text.chars()
-        .map(|letter| if is_plain(letter) { letter.to_string() } else { letter.escape_default().to_string() })
-        .collect()
-}
-
-/// Unlike `println!`, it does not panic on a closed pipe.
-fn say(line: impl std::fmt::Display) -> std::io::Result<()> {
-    writeln!(std::io::stdout(), "{line}")
 }

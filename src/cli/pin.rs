@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::change::{apply, save};
-use super::{Done, Exit, say, stored, visible};
+use super::{Done, Exit, remark, say, stored, visible};
 use crate::audit::event;
 use crate::catalog::{Definition, Standing, Status};
 use crate::config::{LOCK_FILE, Lock};
@@ -19,7 +19,7 @@ pub async fn run(dir: &Path, yes: bool) -> Done {
     let known = stored(dir).await?;
     let survey = Loader::new(dir.to_owned(), Environment::default()).survey(known, None, PATIENCE).await?;
     let Survey { config, upstreams, mut known, problems, .. } = survey;
-    eprint!("{}", problems.render());
+    remark(problems.render());
     // A server that does not answer now keeps the pins that it has.
     let has_answered =
         |key: &str| upstreams.servers.get(key).is_some_and(|server| matches!(server.health(), Health::Up));
@@ -75,7 +75,7 @@ fn show(name: &str, standing: &Standing) -> std::io::Result<Option<String>> {
 fn is_accepted() -> std::io::Result<bool> {
     let mut answer = String::new();
     if std::io::stdin().is_terminal() {
-        eprint!("Accept these definitions? [y/N] ");
+        remark("Accept these definitions? [y/N] ");
         std::io::stdin().read_line(&mut answer)?;
     }
     Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))

@@ -81,11 +81,7 @@ pub async fn run(dir: &Path, Options { candidate, file, since, until, key, forma
             }
         }
     }
-    Ok(match (changed, unknown) {
-        (0, 0) => Exit::Good,
-        (0, _) => Exit::Undecided,
-        _ => Exit::Finding,
-    })
+    Ok(Exit::of(changed > 0, unknown > 0))
 }
 
 /// `id` is `SEQ`, or with several chains `CHAIN:SEQ`.

@@ -30,14 +30,19 @@ pub fn toml<T: DeserializeOwned>(file: &Arc<SourceFile>) -> Result<Placed<T>, Pr
 /// Comments and trailing commas are allowed, as editors allow them in such files.
 pub fn json_tree(file: &Arc<SourceFile>) -> Result<Json, Problem> {
     let text = file.plain_json();
-    if text.trim().is_empty() {
+    if file.text.trim().is_empty() {
         return Err(
             Problem::new(file, 0..0, "the file is empty").help("write a JSON object, or delete the file")
         );
+    } else if text.trim().is_empty() {
+        let problem = Problem::new(file, 0..0, "all of the file is a comment");
+        return Err(problem.help("write a JSON object after it, and end each `/*` with `*/`"));
     }
     Json::parse(text.as_bytes()).map_err(|error| {
         let (line, column) = error.line_and_column();
-        let at = file.offset_of(line, column);
+        // The parser's lines are not the file's, since those within a `/* */` have been blanked.
+        let line_start: usize = text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
+        let at = file.text.floor_char_boundary(line_start + column.saturating_sub(1));
         let message = error.to_string();
         let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
         let help = match file.text.get(at..).and_then(|rest| rest.chars().next()) {

@@ -159,8 +159,10 @@ impl Loader<'_> {
         else {
             return;
         };
+        let is_from_vs_code = decode::json_tree(file).is_ok_and(|tree| tree.get("servers").is_some());
+        let table = place.at(if is_from_vs_code { "servers" } else { "mcpServers" });
         for (key, value) in value.servers {
-            let place = place.at("mcpServers").at(&key);
+            let place = table.at(&key);
             if RESERVED_SERVER_KEYS.contains(&key.as_str()) {
                 let problem = place.error(format!("`{key}` names the gateway's own tools in policies"));
                 self.problems.push(problem.help("give the server another key"));
@@ -221,15 +223,17 @@ impl Loader<'_> {
 
     /// A `forbid` in a folder that is not read would be lost without a word.
     fn warn_of_nested_policies(&mut self) {
-        for folder in self.names("policies") {
-            if folder != "policies/invariants" && self.dir.join(&folder).is_dir() {
-                for name in self.names(&folder).iter().filter(|name| name.ends_with(".cedar")) {
-                    let problem = about_file(name, "policies in a subfolder are not enforced");
-                    self.problems.push(
-                        problem
-                            .help("move the file to policies/, or for `prove` to policies/invariants/")
-                            .severity(Severity::Warning),
-                    );
+        let mut folders = self.names("policies");
+        folders.retain(|name| name != "policies/invariants" && self.dir.join(name).is_dir());
+        while let Some(folder) = folders.pop() {
+            for name in self.names(&folder) {
+                // No further link is followed, since one could lead in a circle.
+                if self.dir.join(&name).symlink_metadata().is_ok_and(|entry| entry.is_dir()) {
+                    folders.push(name);
+                } else if name.to_lowercase().ends_with(".cedar") {
+                    let problem = about_file(&name, "policies in a subfolder are not enforced")
+                        .help("move the file to policies/, or for `prove` to policies/invariants/");
+                    self.problems.push(problem.severity(Severity::Warning));
                 }
             }
         }

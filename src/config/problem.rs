@@ -8,6 +8,10 @@ use miette::{GraphicalReportHandler, GraphicalTheme, LabeledSpan, MietteDiagnost
 use serde::Serialize;
 
 use super::SourceFile;
+use crate::terminal::visible;
+
+/// A longer line, as in minified JSON, is not quoted. miette panics on one that is wider than 65,535 columns.
+const LONGEST_QUOTED_LINE: usize = 1_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -67,10 +71,11 @@ impl Problem {
 
     /// The message with the lines of the file around it.
     pub fn render(&self) -> String {
-        let mut diagnostic = MietteDiagnostic::new(format!("{}:{}: {}", self.file, self.line, self.message));
-        diagnostic.help.clone_from(&self.help);
+        let mut diagnostic = MietteDiagnostic::new(self.headline());
+        diagnostic.help = self.help.as_deref().map(visible);
         diagnostic.severity = (self.severity == Severity::Warning).then_some(miette::Severity::Warning);
-        if !self.source.text.trim().is_empty() {
+        let line = self.source.text.split('\n').nth(self.line - 1).unwrap_or_default();
+        if !self.source.text.trim().is_empty() && line.len() <= LONGEST_QUOTED_LINE {
             let text = self.source.text.get(self.span.clone()).unwrap_or_default();
             let start = self.span.start.min(self.source.text.len());
             let first_line = text.lines().next().map_or(0, str::len);
@@ -82,6 +87,11 @@ impl Problem {
         let handler =
             GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor()).with_wrap_lines(false);
         handler.render_report(&mut text, report.as_ref()).map_or_else(|_| format!("{self}\n"), |()| text)
+    }
+
+    /// A message may quote the names in a server's tools.
+    fn headline(&self) -> String {
+        visible(&format!("{}:{}: {}", self.file, self.line, self.message))
     }
 }
 
@@ -98,8 +108,8 @@ fn look_alike(text: &str) -> Option<&'static str> {
 /// One line, without the file's text, which may hold a secret. This is the form for logs.
 impl fmt::Display for Problem {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}:{}: {}", self.file, self.line, self.message)?;
-        self.help.iter().try_for_each(|help| write!(formatter, " ({help})"))
+        formatter.write_str(&self.headline())?;
+        self.help.iter().try_for_each(|help| write!(formatter, " ({})", visible(help)))
     }
 }
 

@@ -60,6 +60,8 @@ impl SourceFile {
             Ok(_) => {}
         }
         let (text, _, undecodable) = encoding_rs::UTF_8.decode(&bytes);
+        // A lone CR ends a line too. The JSON and TOML parsers would take it as part of a comment.
+        let text = Vec::from_iter(text.split("\r\n").map(|part| part.replace('\r', "\n"))).join("\r\n");
         let file = SourceFile::new(name, &text);
         // UTF-16 without its mark is valid UTF-8, full of zeros.
         match text.find(char::REPLACEMENT_CHARACTER).filter(|_| undecodable).or_else(|| text.find('\0')) {
@@ -71,24 +73,15 @@ impl SourceFile {
     }
 
     pub fn line_of(&self, offset: usize) -> usize {
-        self.line_ends().partition_point(|end| *end < offset) + 1
-    }
-
-    pub fn offset_of(&self, line: usize, column: usize) -> usize {
-        let start =
-            line.checked_sub(2).and_then(|above| self.line_ends().get(above)).map_or(0, |end| end + 1);
-        self.text.floor_char_boundary(start + column.saturating_sub(1))
+        let ends = self.line_ends.get_or_init(|| memchr::memchr_iter(b'\n', self.text.as_bytes()).collect());
+        ends.partition_point(|end| *end < offset) + 1
     }
 
     /// The text with its comments and trailing commas blanked, so that offsets stay as they are.
     pub fn plain_json(&self) -> String {
         let mut text = self.text.to_string();
-        // An unfinished comment stays, and the JSON parser then points at it.
+        // It fails on a `/` that begins no comment, which the JSON parser then points at.
         json_strip_comments::strip(&mut text).map_or_else(|_| self.text.to_string(), |()| text)
-    }
-
-    fn line_ends(&self) -> &[usize] {
-        self.line_ends.get_or_init(|| memchr::memchr_iter(b'\n', self.text.as_bytes()).collect())
     }
 
     fn json_span(&self, path: &[String]) -> Option<Range<usize>> {

@@ -128,3 +128,32 @@ async fn the_demo_tells_its_story_and_leaves_other_directories_alone() {
     server.stop().await;
     assert_eq!(std::fs::read_dir(dir.path("")).unwrap().count(), 0);
 }
+
+#[tokio::test]
+async fn a_reader_who_has_gone_changes_neither_the_work_nor_the_exit_status() {
+    let (upstream, dir) = payments().await;
+    let unread = async |dir: &Dir, arguments: &[&str]| {
+        let (_, pipe) = std::io::pipe().unwrap();
+        let mut command = dir.command(arguments);
+        command.stdout(pipe.try_clone().unwrap()).stderr(pipe).status().await.unwrap().code().unwrap()
+    };
+    let fresh = Dir::empty();
+    assert_eq!(unread(&fresh, &["init"]).await, 0);
+    assert!(fresh.path("mcps/servers.json").exists());
+
+    assert_eq!(unread(&dir, &["key", "new", "bound"]).await, 0);
+    assert_eq!(dir.rows_of("key_change").await.len(), 1);
+    dir.ok(&["pin", "--yes"]).await;
+    upstream.tools.lock().push(tool("void", json!({})));
+    assert_eq!([unread(&dir, &["pin"]).await, unread(&dir, &["pin", "--yes"]).await], [1, 0]);
+    assert_has(&dir.read("mcps/tools.lock.json"), "void");
+
+    dir.write("rows", dir.ok(&["audit", "export"]).await);
+    assert_eq!(unread(&dir, &["audit", "export"]).await, 0);
+    assert_eq!(unread(&dir, &["audit", "verify", "--file", "rows"]).await, 0);
+    dir.replace("rows", "gave bound", "gave other");
+    assert_eq!(unread(&dir, &["audit", "verify", "--file", "rows"]).await, 1);
+    assert_eq!(unread(&dir, &["explain", "--as", "unbound", "pay.status"]).await, 1);
+    dir.policy("not Cedar");
+    assert_eq!([unread(&dir, &["check"]).await, unread(&dir, &["check", "--format", "json"]).await], [2, 2]);
+}

@@ -125,7 +125,9 @@ async fn files_mean_the_same_however_an_editor_saves_them() {
         ["mcps/health.json", "mcps/queries/revenue.json", "policies/roster.toml", "policies/custom.cedar"];
     let texts =
         files.map(|file| dir.read(file).replacen("{\n", "{ // a note\n", 1).replace("\n  ]\n", ",\n  ]\n"));
-    let saves: [fn(&str) -> Vec<u8>; 2] = [
+    let saves: [fn(&str) -> Vec<u8>; 4] = [
+        |text| text.replace('\n', "\r").into(),
+        |text| text.replacen('\n', "\r", 1).into(),
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ];
@@ -135,4 +137,47 @@ async fn files_mean_the_same_however_an_editor_saves_them() {
     }
     dir.write("policies/custom.cedar", b"\n// Caf\xe9\n");
     assert_has(&dir.run(&["check"]).await.stderr, "custom.cedar:2: this is not UTF-8");
+}
+
+#[tokio::test]
+async fn a_mistake_in_json_is_found_however_the_file_is_laid_out() {
+    let dir = Dir::new();
+    let minified = format!(r#"{{"x": "{}", "mcpServers": {{"a": {{"urll": 1}}}}}}"#, "x".repeat(70_000));
+    for (text, fault) in [
+        ("// a\r{\"mcpServers\":\r{\"a\" 1}}", "servers.json:3: expected `:`"),
+        ("/* a\nb\nc */\n{\"mcpServers\":\n{\"a\" 1}}", "servers.json:5: expected `:`"),
+        ("{\"servers\":\n{\n\"a\": {}}}", "servers.json:3: a server has either"),
+        ("/* a\n{\"mcpServers\": {}}", "end each `/*` with `*/`"),
+        ("\n", "the file is empty"),
+        (&minified, "did you mean `url`?"),
+    ] {
+        dir.write("mcps/servers.json", text);
+        let check = dir.run(&["check"]).await;
+        assert_eq!(check.code, 2, "{fault}");
+        assert_has(&check.stderr, fault);
+    }
+    dir.write("mcps/servers.json", "// a\r{\"mcpServers\": {}}\r");
+    dir.ok(&["check"]).await;
+}
+
+#[tokio::test]
+async fn a_servers_text_in_a_warning_stays_text() {
+    let upstream = Mock::mcp(vec![tool("find", json!({"a\u{1b}[2J\nValid.": {}}))]).await;
+    let dir = Dir::new();
+    dir.servers(json!({"crm": {"url": upstream.url}}));
+    let (check, log) = (dir.run(&["check"]).await.stderr, dir.serve().await.output());
+    for output in [check, log] {
+        assert_has(&output, r"cannot read `a\u{1b}[2J\nValid.`");
+    }
+}
+
+#[tokio::test]
+async fn a_policy_in_any_subfolder_is_said_not_to_be_enforced() {
+    let dir = Dir::new();
+    let names = ["policies/team/a.cedar", "policies/team/B.CEDAR", "policies/team/pay/c.cedar"];
+    names.iter().chain(&["policies/invariants/d.cedar"]).for_each(|name| dir.write(name, ""));
+    std::os::unix::fs::symlink(".", dir.path("policies/team/again")).unwrap();
+    let warnings = dir.run(&["check"]).await.stderr;
+    names.iter().for_each(|name| assert_has(&warnings, name));
+    assert_eq!(warnings.matches("are not enforced").count(), 3);
 }

@@ -12,6 +12,7 @@ use crate::analysis::proof::{Example, Side, Undecided};
 use crate::analysis::{Answer, some_of};
 use crate::policy::symbolic::Renamed;
 use crate::policy::{Cause, Readings};
+use crate::terminal::visible;
 
 /// GitHub takes comments of up to 65,536 characters.
 const MARKDOWN_BYTES: usize = 60_000;
@@ -240,13 +241,12 @@ impl Report {
         sections.chain([self.headline()]).collect()
     }
 
-    /// Names and arguments stand only in code blocks, where no markup, link or mention works. `harmless`
-    /// must leave no line break in a line.
-    pub fn markdown(&self, harmless: impl Fn(&str) -> String) -> String {
+    /// Names and arguments stand only in code blocks, where no markup, link or mention works.
+    pub fn markdown(&self) -> String {
         let mut text = format!("### Access diff\n\n**{}**\n", self.headline());
         let mut left_out = 0;
         for (heading, lines) in self.sections() {
-            let block = String::from_iter(lines.iter().map(|line| format!("    {}\n", harmless(line))));
+            let block = String::from_iter(lines.iter().map(|line| format!("    {}\n", visible(line))));
             match text.len() + block.len() < MARKDOWN_BYTES {
                 true => text += &format!("\n#### {heading}\n\n{block}"),
                 false => left_out += 1,

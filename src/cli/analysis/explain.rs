@@ -4,10 +4,10 @@ use std::path::Path;
 
 use smol_str::SmolStr;
 
-use super::{keeping, load, show};
+use super::load;
 use crate::analysis::{Explanation, MadeUp, Token, explain};
 use crate::cli::replay::explain_stored_row;
-use crate::cli::{Done, Exit, Format, say};
+use crate::cli::{Done, Exit, Format, say, show};
 use crate::json::Json;
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub struct Options {
     /// By default, the first that offers the tool
     #[arg(long, value_name = "KEY")]
     endpoint: Option<SmolStr>,
-    /// The kind of credential: api_key, dpop, certificate or token
+    /// The kind of credential: api_key, dpop, certificate, token or cookie
     #[arg(long, value_name = "KIND")]
     auth: Option<SmolStr>,
     /// The caller's address
@@ -85,11 +85,9 @@ pub async fn run(dir: &Path, options: Options) -> Done {
 }
 
 pub fn print(explanation: &Explanation, format: Format) -> Done {
-    keeping(
-        if explanation.allowed { Exit::Good } else { Exit::Finding },
-        match format {
-            Format::Json => say(serde_json::to_string(explanation)?),
-            Format::Text => show(explanation.lines()),
-        },
-    )
+    match format {
+        Format::Json => say(serde_json::to_string(explanation)?)?,
+        Format::Text => show(explanation.lines())?,
+    }
+    Ok(if explanation.allowed { Exit::Good } else { Exit::Finding })
 }

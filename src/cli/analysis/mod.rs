@@ -9,7 +9,7 @@ pub mod test;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Done, Error, Exit, say, stored, visible};
+use super::{Error, remark, stored, visible};
 use crate::config::{Config, Problems, Severity, SourceFile};
 use crate::gateway::{Known, LoadError, Loader, Snapshot};
 use crate::upstream::Environment;
@@ -29,7 +29,7 @@ async fn load_with(dir: &Path, known: Known) -> Result<Snapshot, Error> {
         Loader::new(dir.to_owned(), Environment::default()).load(known, None, super::check::PATIENCE).await?
     };
     for held in problems.iter().filter(|problem| problem.severity == Severity::Held) {
-        eprintln!("warning: {}", visible(&held.to_string()));
+        remark(format_args!("warning: {held}\n"));
     }
     Ok(snapshot)
 }
@@ -64,16 +64,4 @@ fn files_in(dir: &Path, folder: &str, extension: &str) -> Result<Vec<Arc<SourceF
     }
     files.sort_by(|left, right| left.name.cmp(&right.name));
     Ok(files)
-}
-
-fn show(lines: impl IntoIterator<Item = String>) -> std::io::Result<()> {
-    lines.into_iter().try_for_each(|line| say(visible(&line)))
-}
-
-/// A reader who stops early, as `| head` does, must not turn a finding into a pass.
-fn keeping(exit: Exit, written: std::io::Result<()>) -> Done {
-    match written {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(exit),
-    }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{files_in, keeping, load, load_with, revision, show, stored};
+use super::{files_in, load, load_with, revision};
 use crate::analysis::proof::Solver;
 use crate::analysis::{diff, prove};
-use crate::cli::{Done, Error, Exit, Format, progress, say, visible};
+use crate::cli::{Done, Error, Exit, Format, progress, say, show, stored};
 use crate::config::{Config, Problems, STATE_FOLDER};
 use crate::gateway::{Known, LoadError, Snapshot};
 use crate::policy::INVARIANTS_FOLDER;
@@ -58,15 +58,12 @@ pub async fn diff(dir: &Path, DiffOptions { old, new, solving, format }: DiffOpt
     let before = side(dir, old, stored(&with_store([old, new, dir])).await?).await?;
     let now = side(dir, new, stored(&with_store([new, old, dir])).await?).await?;
     let report = with_progress(async |progress| diff::diff(&before, &now, &mut solver, progress).await).await;
-    let exit = exit(!report.widenings.is_empty(), !report.undecided.is_empty());
-    keeping(
-        exit,
-        match format {
-            DiffFormat::Text => show(report.lines()),
-            DiffFormat::Json => say(serde_json::to_string(&report)?),
-            DiffFormat::Markdown => say(report.markdown(visible).trim_end()),
-        },
-    )
+    match format {
+        DiffFormat::Text => show(report.lines())?,
+        DiffFormat::Json => say(serde_json::to_string(&report)?)?,
+        DiffFormat::Markdown => say(report.markdown().trim_end())?,
+    }
+    Ok(Exit::of(!report.widenings.is_empty(), !report.undecided.is_empty()))
 }
 
 pub async fn prove(dir: &Path, ProveOptions { for_anyone, solving, format }: ProveOptions) -> Done {
@@ -81,13 +78,11 @@ pub async fn prove(dir: &Path, ProveOptions { for_anyone, solving, format }: Pro
     let report =
         with_progress(async |progress| prove::prove(&snapshot, for_anyone, &mut solver, progress).await)
             .await;
-    keeping(
-        exit(report.has_findings(), !report.undecided.is_empty()),
-        match format {
-            Format::Text => show(report.lines()),
-            Format::Json => say(serde_json::to_string(&report)?),
-        },
-    )
+    match format {
+        Format::Text => show(report.lines())?,
+        Format::Json => say(serde_json::to_string(&report)?)?,
+    }
+    Ok(Exit::of(report.has_findings(), !report.undecided.is_empty()))
 }
 
 /// A revision may be anyone's, so none of its servers is started or asked.
@@ -115,12 +110,4 @@ async fn with_progress<T>(work: impl AsyncFnOnce(crate::analysis::Progress<'_>) 
         bar.set_position(done as u64);
     })
     .await
-}
-
-fn exit(has_findings: bool, has_doubts: bool) -> Exit {
-    match (has_findings, has_doubts) {
-        (true, _) => Exit::Finding,
-        (false, true) => Exit::Undecided,
-        (false, false) => Exit::Good,
-    }
 }

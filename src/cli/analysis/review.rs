@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::load;
 use crate::analysis::review::{Filter, LastUse, Review, formats};
-use crate::cli::{Done, Error, Exit, audit, progress, visible};
+use crate::cli::{Done, Error, Exit, audit, progress, remark, visible};
 
 const UNUSED_DAYS: u32 = 90;
 
@@ -61,7 +61,7 @@ pub async fn run(dir: &Path, Options { principals, tools, audit, unused_days, fo
     if matches!(format, Format::Json | Format::Csv) {
         let limits =
             summary.limits.iter().map(|limit| format!("{} binds everyone: {}", limit.policy, limit.text));
-        limits.chain(summary.caveats).for_each(|note| eprintln!("note: {}", visible(&note)));
+        limits.chain(summary.caveats).for_each(|note| remark(format_args!("note: {}\n", visible(&note))));
     }
     Ok(Exit::Good)
 }

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{files_in, keeping, load, show};
+use super::{files_in, load};
 use crate::analysis::testing::{Report, TESTS_FOLDER, test};
-use crate::cli::{Done, Exit, say};
+use crate::cli::{Done, Exit, say, show};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,13 +42,13 @@ pub async fn run(dir: &Path, Options { filter, require_coverage, junit, format }
         std::fs::write(&path, report.junit()?)
             .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
     }
-    let written = match format {
-        Format::Text => show(lines(&report, filter.is_empty())),
-        Format::Json => say(serde_json::to_string(&report)?),
-        Format::Junit => say(report.junit()?),
-    };
+    match format {
+        Format::Text => show(lines(&report, filter.is_empty()))?,
+        Format::Json => say(serde_json::to_string(&report)?)?,
+        Format::Junit => say(report.junit()?)?,
+    }
     let lacks_coverage = require_coverage && !report.uncovered.is_empty();
-    keeping(if report.failures() > 0 || lacks_coverage { Exit::Finding } else { Exit::Good }, written)
+    Ok(if report.failures() > 0 || lacks_coverage { Exit::Finding } else { Exit::Good })
 }
 
 fn lines(report: &Report, with_coverage: bool) -> Vec<String> {
