@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::{Done, Exit};
+use super::{Done, Exit, remark};
 use crate::control::{Operator, Reloaded};
+use crate::store::StoreError;
 
 /// Replaces the file in one step, so that a reload never sees half of it.
 pub fn save(path: &Path, text: &str) -> std::io::Result<()> {
@@ -23,8 +24,11 @@ pub fn save(path: &Path, text: &str) -> std::io::Result<()> {
 
 /// Records the change, and has a running gateway load it.
 pub async fn apply(dir: &Path, event: &str, change: String) -> Done {
-    let operator = Operator::connect(dir).await?;
-    operator.record(dir, event, change, Vec::new()).await?;
+    let unrecorded = |_: &StoreError| {
+        remark("The change is saved, but it is NOT in the audit, and no gateway has loaded it.\n")
+    };
+    let operator = Operator::connect(dir).await.inspect_err(unrecorded)?;
+    operator.record(dir, event, change, Vec::new()).await.inspect_err(unrecorded)?;
     match operator.reload().await? {
         Reloaded::Yes { .. } | Reloaded::NotRunning => Ok(Exit::Good),
         Reloaded::Refused(report) => {

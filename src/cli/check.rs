@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Done, Error, Exit, Format, remark, say, stored};
-use crate::config::{Problems, Severity};
+use crate::config::{Problems, Settings, Severity};
 use crate::control::{Operator, Reloaded};
-use crate::gateway::{Ask, LoadError, Loader, Snapshot};
+use crate::gateway::{Ask, Known, LoadError, Loader, Snapshot};
 use crate::upstream::Environment;
 
 /// How long a server gets to list its tools. After that, what it listed before is used.
@@ -70,7 +70,8 @@ pub async fn reload(dir: &Path) -> Done {
 }
 
 async fn load(dir: &Path) -> Result<Result<(Snapshot, Problems), Problems>, Error> {
-    let known = stored(dir).await?;
+    // Invalid settings name no store, and the load then reports them with the faults of the other files.
+    let known = if Settings::load(dir).is_ok() { stored(dir).await? } else { Known::default() };
     match Loader::new(dir.to_owned(), Environment::default()).load(known, None, PATIENCE).await {
         Ok(loaded) => Ok(Ok(loaded)),
         Err(LoadError::Invalid(problems)) => Ok(Err(problems)),

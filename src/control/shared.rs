@@ -26,8 +26,10 @@ pub fn is_marked(dir: &Path) -> bool {
 
 /// `None` if the store is sled.
 pub async fn open(dir: &Path) -> Result<Option<PostgresStore>, StoreError> {
-    let written = || Settings::load(dir).ok()?.store.map(|url| Environment::default().expand_variables(&url));
-    let url = CHOSEN.get().cloned().map(Ok).or_else(written).transpose().map_err(StoreError::Unusable)?;
+    let url = match CHOSEN.get() {
+        Some(url) => Some(url.clone()),
+        None => written_url(dir)?,
+    };
     match url {
         Some(url) => connect(&url, dir).await.map(Some),
         None if is_marked(dir) => Err(StoreError::Unusable(format!(
@@ -92,6 +94,16 @@ pub async fn move_from_sled(dir: &Path, url: &str, copied: &(dyn Fn() + Sync)) -
     check_unused().await?;
     target.commit(&[keyring.sealed_for(dir)?].into()).await?;
     mark(dir)
+}
+
+/// Invalid settings are not passed over: a misspelt or misplaced `store` would send the command to sled.
+fn written_url(dir: &Path) -> Result<Option<String>, StoreError> {
+    let settings = Settings::load(dir).map_err(|problems| {
+        let faults = Vec::from_iter(problems.iter().map(ToString::to_string)).join("; ");
+        StoreError::Unusable(format!("{faults}; until that is fixed, it is not known which store to use"))
+    })?;
+    let url = settings.store.map(|url| Environment::default().expand_variables(&url));
+    url.transpose().map_err(StoreError::Unusable)
 }
 
 async fn connect(url: &str, dir: &Path) -> Result<PostgresStore, StoreError> {

@@ -157,3 +157,27 @@ async fn a_reader_who_has_gone_changes_neither_the_work_nor_the_exit_status() {
     dir.policy("not Cedar");
     assert_eq!([unread(&dir, &["check"]).await, unread(&dir, &["check", "--format", "json"]).await], [2, 2]);
 }
+
+#[tokio::test]
+async fn invalid_settings_send_no_command_to_another_store() {
+    let (_upstream, dir) = payments().await;
+    dir.serve().await.stop().await;
+    let (rows, roster) = (dir.rows().await, dir.read("policies/roster.toml"));
+    let url = "'postgres://gatewright:hunter2@127.0.0.1:1/gatewright'";
+    for settings in
+        [format!("store = {url}\n[http"), format!("stor = {url}"), format!("[http]\nstore = {url}")]
+    {
+        dir.write("gatewright.toml", settings);
+        for command in ["audit tail", "audit key --rotate", "approvals list", "key new bound"] {
+            let output = dir.run(&Vec::from_iter(command.split(' '))).await;
+            assert_eq!((output.code, &*output.stdout), (2, ""), "{command}");
+            assert_has(&output.stderr, "error: gatewright.toml:");
+            assert_has(&output.stderr, "it is not known which store to use");
+            assert!(!output.stderr.contains("hunter2"));
+        }
+    }
+    assert_eq!(dir.read("policies/roster.toml"), roster);
+    assert_has(&dir.run(&["key", "revoke", "unbound"]).await.stderr, "saved, but it is NOT in the audit");
+    dir.write("gatewright.toml", "");
+    assert_eq!(dir.rows().await, rows);
+}
