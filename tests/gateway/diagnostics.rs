@@ -181,3 +181,53 @@ async fn a_policy_in_any_subfolder_is_said_not_to_be_enforced() {
     names.iter().for_each(|name| assert_has(&warnings, name));
     assert_eq!(warnings.matches("are not enforced").count(), 3);
 }
+
+#[tokio::test]
+async fn a_name_in_another_unicode_form_cannot_disarm_a_forbid() {
+    let (_upstream, dir) = payments().await;
+    let forms = [("\u{e9}quipe 1", "e\u{301}quipe 1"), ("\u{d55c}", "\u{1112}\u{1161}\u{11ab}")];
+    for (written, other) in forms.into_iter().flat_map(|(one, other)| [(one, other), (other, one)]) {
+        let grants = format!("bindings = ['pay']\ngroups = ['{written}']\ncapabilities = ['{written}.x']");
+        dir.agents(&[("bound", &grants)], &format!("[groups.'{written}']"));
+        for test in [r#"principal in Group::"NAME""#, r#"principal.capabilities.contains("NAME.x")"#] {
+            let forbid = |name: &str| {
+                format!("forbid (principal, action, resource) when {{ {} }};", test.replace("NAME", name))
+            };
+            dir.policy(&forbid(other));
+            let check = dir.run(&["check"]).await;
+            assert_eq!(check.code, 2, "{other:?}");
+            assert_has(&check.stderr, &format!("write \"{}", written.escape_default()));
+            dir.policy(&forbid(&written.escape_default().to_string()));
+            assert_eq!(dir.run(&["explain", "--as", "bound", "pay.status"]).await.code, 1);
+        }
+    }
+
+    for (notes, is_warned_of) in
+        [(r#""Zu\u{308}rich""#, true), (r#""Zürich""#, false), (r#""Zürich", "Zu\u{308}rich""#, false)]
+    {
+        let test = format!("context.args has note && [{notes}].contains(context.args.note)");
+        dir.policy(&format!("forbid (principal, action, resource) when {{ {test} }};"));
+        let check = dir.run(&["check"]).await;
+        assert_eq!(
+            (check.code, check.stderr.contains("apart from its letter")),
+            (0, is_warned_of),
+            "{notes}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn only_names_that_nothing_can_have_are_warned_of() {
+    let dir = Dir::new();
+    dir.write("gatewright.toml", "[issuers.okta]\nurl = 'http://127.0.0.1:1'\nprefix = 'staff:'");
+    for (scope, is_warned_of) in [
+        (r#"principal == User::"staff:jo", action, resource"#, false),
+        (r#"principal == User::"okta/jo", action, resource"#, true),
+        (r#"principal, action, resource == Endpoint::"/v1/mcp""#, false),
+        (r#"principal, action, resource == Endpoint::"shop""#, true),
+    ] {
+        dir.policy(&format!("forbid ({scope});"));
+        let check = dir.run(&["check"]).await;
+        assert_eq!((check.code, check.stderr.contains("is not in")), (0, is_warned_of), "{scope}");
+    }
+}

@@ -2,6 +2,8 @@
 
 use smol_str::SmolStr;
 
+use super::accents::Accents;
+use crate::catalog::AGGREGATE_ENDPOINT;
 use crate::config::{Config, Problem, Problems, Severity, SourceFile};
 use crate::policy::STANDARD_FILE;
 use crate::policy::names::{AGENT, ENDPOINT, GROUP, USER};
@@ -17,7 +19,9 @@ pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
         problems
             .push(problem.help("`gatewright init` writes the standard policies").severity(Severity::Warning));
     }
+    let accents = Accents::of(config);
     for rule in rules {
+        accents.check(rule, problems);
         if let Some(group) = rule.equals_a_group() {
             let problem =
                 rule.error(format!("`== {group}` matches none of its members, so the policy never applies"));
@@ -44,8 +48,10 @@ pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
 /// These only warn, since removing someone from the roster must never be blocked by a policy.
 fn warn_of_unknown_names(rule: &Rule, config: &Config, problems: &mut Problems) {
     let roster = &config.roster;
-    let is_from_an_issuer =
-        |id: &str| id.split_once('/').is_some_and(|(issuer, _)| config.settings.issuers.contains_key(issuer));
+    let prefixes = config.settings.issuers.iter().map(|(name, issuer)| issuer.prefix_for(name));
+    let prefixes = Vec::from_iter(prefixes.filter(|prefix| !prefix.is_empty()));
+    let is_from_an_issuer = |id: &str| prefixes.iter().any(|prefix| id.starts_with(&**prefix));
+    let is_endpoint = |key: &str| key == AGGREGATE_ENDPOINT || config.endpoints.contains_key(key);
     for uid in rule.entities() {
         let holders = [(&AGENT, &roster.agents), (&USER, &roster.users), (&GROUP, &roster.groups)];
         let warning =
@@ -56,7 +62,7 @@ fn warn_of_unknown_names(rule: &Rule, config: &Config, problems: &mut Problems) 
                 problems.push(warning("the roster").suggest(id, known.keys().map(SmolStr::as_str)));
             }
         }
-        if let Some(key) = ENDPOINT.id_of(uid).filter(|key| !config.endpoints.contains_key(*key)) {
+        if let Some(key) = ENDPOINT.id_of(uid).filter(|key| !is_endpoint(key)) {
             problems.push(warning("mcps/").suggest(key, config.endpoints.keys().map(SmolStr::as_str)));
         }
     }

@@ -4,6 +4,7 @@
 //! only against an upstream's tools is not its author's fault: it must neither block a reload nor be
 //! dropped, so it is marked on those tools, and a `forbid` closes them.
 
+mod accents;
 mod lint;
 mod meters;
 mod types;
