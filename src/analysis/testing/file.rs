@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use crate::analysis::Token;
@@ -18,6 +18,7 @@ use crate::config::schema::TimeSpan;
 use crate::config::{Placed, Problems, Roster};
 use crate::gateway::Snapshot;
 use crate::json::Json;
+use crate::meter::Status;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -46,7 +47,7 @@ enum Transport {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Tool {
-    schema: Option<serde_json::Value>,
+    schema: Option<Value>,
     /// Its definition is no longer the pinned one.
     changed: bool,
 }
@@ -62,7 +63,7 @@ pub struct Case {
     pub principal: Option<SmolStr>,
     pub tool: Option<SmolStr>,
     /// A table, or JSON in a string.
-    pub args: Option<serde_json::Value>,
+    pub args: Option<Value>,
     /// String arguments of these lengths.
     pub fill: Option<BTreeMap<SmolStr, u32>>,
     pub endpoint: Option<SmolStr>,
@@ -115,13 +116,25 @@ impl Case {
         }
     }
 
+    pub fn has_expectations(&self) -> bool {
+        let named = [&self.reason, &self.policy, &self.shadow];
+        self.expect.is_some() || self.repeat.is_some() || named.iter().any(|name| name.is_some())
+    }
+
+    /// Who decides the newest waiting call, and how.
+    pub fn verdict(&self) -> Option<(SmolStr, Status)> {
+        let approval = self.approve.clone().map(|approver| (approver, Status::Approved));
+        approval.or_else(|| Some((self.reject.clone()?, Status::Rejected)))
+    }
+
     pub fn arguments(&self) -> Result<Json, String> {
         const MAX_FILL: u32 = 1 << 24;
         let mut arguments = match &self.args {
-            Some(serde_json::Value::String(text)) => {
+            Some(Value::String(text)) => {
                 Json::parse(text.as_bytes()).map_err(|error| format!("`args` is not JSON: {error}"))?
             }
-            other => other.as_ref().map_or(crate::object! {}, Json::of),
+            Some(table) => Json::of(&with_dates_as_text(table)),
+            None => crate::object! {},
         };
         for (name, length) in self.fill.iter().flatten() {
             let members = arguments.into_object().filter(|_| *length <= MAX_FILL);
@@ -176,5 +189,19 @@ impl Placed<TestFile> {
             files.roster.place = self.place.at("roster");
         }
         Snapshot::offline(files, known, problems).map(|(snapshot, _)| Some(snapshot))
+    }
+}
+
+/// JSON has no dates. Left as they are, they would fail the tool's schema, and so pass for any denial.
+fn with_dates_as_text(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(with_dates_as_text).collect(),
+        Value::Object(members) => match toml_edit::Datetime::deserialize(value) {
+            Ok(date) => date.to_string().into(),
+            Err(_) => {
+                members.iter().map(|(name, member)| (name.clone(), with_dates_as_text(member))).collect()
+            }
+        },
+        _ => value.clone(),
     }
 }

@@ -11,7 +11,7 @@ use super::file::{Case, Expect};
 use crate::analysis::{Answer, Callables, MadeUp, Simulator, no_such};
 use crate::config::{Place, Problem};
 use crate::gateway::Snapshot;
-use crate::meter::{Approval, Status};
+use crate::meter::Approval;
 
 const MAX_REPEAT: u32 = 1_000_000;
 
@@ -44,8 +44,7 @@ impl<'a> Run<'a> {
                 .enumerate()
                 .map(|(number, step)| (step.within(test), place.at("steps").at(number))),
         );
-        let has_own_step =
-            test.expect.is_some() || test.reason.is_some() || test.policy.is_some() || test.repeat.is_some();
+        let has_own_step = test.has_expectations() || test.verdict().is_some();
         match (steps.is_empty(), has_own_step) {
             (true, _) => steps.push((test.clone(), place.clone())),
             (false, true) => {
@@ -71,6 +70,8 @@ impl<'a> Run<'a> {
     fn step(&mut self, step: &Case) -> Result<Option<String>, String> {
         if !step.steps.is_empty() {
             return Err("a step has no steps of its own".into());
+        } else if step.approve.is_some() && step.reject.is_some() {
+            return Err("a step has either `approve` or `reject`".into());
         }
         if let Some(at) = step.at {
             let pause = at.duration_since(self.simulator.now()).try_into();
@@ -78,12 +79,8 @@ impl<'a> Run<'a> {
                 .wait(pause.map_err(|_| format!("the clock cannot go back from {}", self.simulator.now()))?);
         }
         self.simulator.wait(step.wait.unwrap_or_default());
-        let verdict = [(&step.approve, Status::Approved), (&step.reject, Status::Rejected)];
-        let verdict = verdict.into_iter().find_map(|(approver, status)| Some((approver.clone()?, status)));
-        let only_waits = (step.wait.is_some() || step.at.is_some())
-            && step.reason.is_none()
-            && step.policy.is_none()
-            && step.repeat.is_none();
+        let verdict = step.verdict();
+        let only_waits = (step.wait.is_some() || step.at.is_some()) && !step.has_expectations();
         let expected = match (step.expect, &verdict) {
             (Some(expected), _) => expected,
             (None, Some(_)) => Expect::Allow,

@@ -113,6 +113,10 @@ async fn a_test_that_is_written_wrongly_never_passes() {
         ("as = 'bound'\ntool = 'pay.status'", "expects nothing"),
         ("as = 'bound'\ntool = 'pay.status'\nsteps = [{}, { expect = 'allow' }]", "expects nothing"),
         ("as = 'bound'\ntool = 'pay.status'\nexpect = 'allow'\npolicy = 'bindng'", "did you mean `binding`"),
+        ("as = 'bound'\ntool = 'pay.status'\nshadow = 'calls'\nsteps = [{ expect = 'allow' }]", "to a step"),
+        ("as = 'bound'\ntool = 'pay.status'\nreject = 'bound'\nsteps = [{ expect = 'allow' }]", "to a step"),
+        ("steps = [{ wait = '1s', shadow = 'calls' }, { expect = 'allow' }]", "this step expects nothing"),
+        ("approve = 'bound'\nreject = 'bound'\nexpect = 'deny'", "either `approve` or `reject`"),
     ] {
         dir.write("policies/tests/a.toml", format!("[[test]]\n{case}"));
         let output = dir.run(&["test"]).await;
@@ -121,4 +125,20 @@ async fn a_test_that_is_written_wrongly_never_passes() {
     }
     dir.write("policies/tests/b.yaml", "");
     assert_has(&dir.run(&["test"]).await.stderr, "b.yaml would be ignored");
+}
+
+#[tokio::test]
+async fn a_bare_date_among_the_arguments_is_its_text() {
+    let (_upstream, dir) = payments().await;
+    dir.policy(&format!(
+        r#"forbid {ON_REFUND} when {{ context.args has tags && context.args.tags.contains("2030-01-31") }};"#
+    ));
+    dir.write(
+        "policies/tests/a.toml",
+        "[[test]]\nas = 'bound'\ntool = 'pay.refund'\nsteps = [
+          { args = { amount = 1, tags = [2030-01-31] }, expect = 'deny', reason = 'forbidden' },
+          { args = { amount = 1, note = 2030-01-31T09:00:00Z, card = { country = 'NZ' } }, expect = 'allow' },
+        ]",
+    );
+    assert_has(&dir.ok(&["test"]).await, "1 passed, 0 failed");
 }
