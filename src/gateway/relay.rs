@@ -69,10 +69,11 @@ impl Relay<'_> {
                 running
             }
         };
-        for round in 0..MAX_QUESTIONS {
+        let mut asked = 0;
+        loop {
             let paused = self.follow(&mut running).await;
             let result =
-                match paused.map_err(|failure| if round > 0 { failure.after_sending() } else { failure })? {
+                match paused.map_err(|failure| if asked > 0 { failure.after_sending() } else { failure })? {
                     Paused::Asked(ask) => return Ok(self.hold(running, *ask)),
                     Paused::Answered(Answer::Result(result)) => result,
                     Paused::Answered(error) => return Ok(error),
@@ -83,9 +84,13 @@ impl Relay<'_> {
             if self.visit.peer.revision.is_modern() {
                 return Box::pin(self.pass_on(required)).await;
             }
+            // A round without a question counts too, or it could repeat without end.
+            asked += required.requests.len().max(1);
+            if asked > MAX_QUESTIONS {
+                return Err(Failure::Malformed("it keeps asking for input").into());
+            }
             running = self.start(Box::pin(self.gather(&required)).await?, required.state);
         }
-        Err(Failure::Malformed("it keeps asking for input").into())
     }
 
     async fn run_elsewhere(&self, handle: SmolStr, responses: Option<Json>) -> Result<Answer, Trouble> {
