@@ -18,6 +18,7 @@ use super::{
 use crate::config::{CertificateId, Config, Holder, KeyDigest, PrincipalType};
 
 const MAX_REMEMBERED_TOKENS: usize = 20_000;
+const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 pub struct Directory {
     config: Arc<Config>,
@@ -202,6 +203,9 @@ impl Directory {
         let remembered = self.tokens.read().get(&digest).cloned();
         if let Some(verified) = remembered.filter(|(token, _)| token.check_still_valid().is_ok()) {
             return verified.0.check_use(presented).map(|()| verified);
+        }
+        if text.len() > MAX_TOKEN_BYTES {
+            return Err(Rejection::Invalid("the token is over 16 KiB"));
         }
         let claimed = claimed_issuer(text).ok_or(match presented.secret {
             Some(Secret::Dpop(..)) => {

@@ -24,7 +24,6 @@ pub(super) const REFETCH_GAP: Duration = Duration::from_secs(5);
 
 /// An issuer that cannot be reached cannot withdraw a key, so its keys are not believed for ever.
 const LONGEST_OUTAGE: Duration = Duration::from_hours(1);
-const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 pub struct Issuer {
     pub name: SmolStr,
@@ -66,10 +65,7 @@ pub struct AccessToken {
 
 /// Only to choose whose keys to try.
 pub(super) fn claimed_issuer(token: &str) -> Option<String> {
-    let claims: Json = jsonwebtoken::dangerous::insecure_decode_claims(
-        Some(token).filter(|token| token.len() <= MAX_TOKEN_BYTES)?,
-    )
-    .ok()?;
+    let claims: Json = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
     claims.get("iss")?.as_str().map(str::to_owned)
 }
 
