@@ -143,7 +143,7 @@ async fn return_from_issuer(State(gateway): Shared, Path(name): Path<String>, he
         let cookie =
             renewed_cookie(&Visit::of(&gateway, caller)).filter(|cookie| cookie.len() <= MAX_COOKIE_BYTES);
         let cookie =
-            cookie.ok_or(Rejection::Stale("the person's groups and scopes do not fit in a cookie"))?;
+            cookie.ok_or(Rejection::Invalid("the person's groups and scopes do not fit in a cookie"))?;
         Ok(setting(Some(cookie), Redirect::to(&errand.page).into_response()))
     };
     let response = signed_in.await.unwrap_or_else(|rejection| failure(&arrival, &rejection));

@@ -199,3 +199,32 @@ async fn the_way_back_leads_only_into_the_console() {
     let discoveries = rig.provider.mock.seen().into_iter().filter(|seen| seen.target == OIDC_METADATA);
     assert_eq!(discoveries.count(), 2, "one for the keys, and one for all sign-ins");
 }
+
+#[tokio::test]
+async fn the_way_back_takes_up_to_1000_bytes() {
+    let rig = Rig::start().await;
+    let longest = format!("{:x<1000}", "/console/");
+    for (page, reached) in [(longest.clone(), &*longest), (longest.clone() + "x", "/console/")] {
+        let trip = rig.leave(&page).await;
+        rig.vouch(&trip, &rig.provider.key, json!({}), Value::Null);
+        assert_eq!(trip.come_back("").await.0, reached);
+    }
+}
+
+#[tokio::test]
+async fn a_person_must_fit_in_a_cookie_of_4000_bytes() {
+    let rig = Rig::start().await;
+    let with_scope_of = async |length| {
+        let trip = rig.leave("").await;
+        rig.vouch(&trip, &rig.provider.key, json!({}), Value::Null);
+        rig.answers.lock()[0]["scope"] = "x".repeat(length).into();
+        trip.come_back("").await
+    };
+    // In base64, and with the cookie's attributes on top.
+    let room = (4_000 - with_scope_of(1).await.1.0.headers["cookie"].len()) / 4 * 3;
+    assert_eq!(with_scope_of(room - 75).await.1.user().await["id"], "corp/alice");
+    let (page, browser) = with_scope_of(room).await;
+    assert_eq!((&*page, browser.user().await), ("/console/#failed=refused", Value::Null));
+    let is_recorded = async || rig.dir.ok(&["audit", "export"]).await.contains("do not fit in a cookie");
+    eventually("the audit says why", is_recorded).await;
+}
