@@ -7,15 +7,13 @@ import asyncio
 import contextlib
 import json
 import resource
-import ssl
-import subprocess
 import time
 from collections import Counter
 
 import pytest
 
 import rig
-from rig import key_of
+from rig import NO_RATE, TLS, key_of
 from wire import STREAMS, Connection, call, modern, rpc
 
 MIB = 1 << 20
@@ -23,8 +21,6 @@ MANY = 10_000
 CROWD = [f"agent{number}" for number in range(100)]
 LARGEST_REPLY = call("web.large", bytes=16 * MIB - 200)
 LISTEN = modern(rpc("subscriptions/listen", notifications={"toolsListChanged": True}))
-NO_RATE = {"policies/standard.cedar": "permit (principal, action, resource);"}
-TLS = '[tls]\ncert = "cert.pem"\nkey = "key.pem"\n'
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 
@@ -83,11 +79,7 @@ def flood(mebibytes, files=None, tls=False):
 
     def decorate(scenario):
         def test(tmp_path):
-            context = None
-            if tls:
-                make = "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -subj /CN=localhost"
-                subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
-                context = ssl.create_default_context(cafile=tmp_path / "cert.pem")
+            context = rig.certify(tmp_path) if tls else None
             own = {"gatewright.toml": TLS * tls, **(files or {})}
             with rig.running(tmp_path, ["calm", "greedy", *CROWD], own, rig.MEMORY_CAP) as gateway:
                 at_rest, run = gateway.mebibytes("VmHWM"), Flood(gateway, context)

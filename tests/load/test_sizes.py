@@ -1,13 +1,11 @@
 """The default limits of `docs/limits.md`, at each and just past it, under a memory cap."""
 
-import asyncio
-import contextlib
 import json
 
 import pytest
 
 import rig
-from wire import Connection, call, modern, rpc
+from wire import call, rpc
 
 APPROVAL = '@id("asks") @approval forbid (principal, action == Action::"web.refund", resource) unless { context.approved };'
 
@@ -16,19 +14,7 @@ APPROVAL = '@id("asks") @approval forbid (principal, action == Action::"web.refu
 def ask(tmp_path):
     """Sends one request as `name`, on a new connection."""
     with rig.running(tmp_path, ["agent"], {"policies/asks.cedar": APPROVAL}, rig.MEMORY_CAP) as gateway:
-
-        async def once(name, *request, **target):
-            with contextlib.closing(await Connection.open(gateway.port, rig.key_of(name))) as connection:
-                connection.send(*request, **target)
-                reply = await connection.head()
-                reply.body = await connection.reader.readexactly(int(reply.headers.get("content-length", 0)))
-                return reply
-
-        yield lambda *request, **target: asyncio.run(once(*request, **target))
-
-
-def reason(reply):
-    return reply.json().get("error", {}).get("data", {}).get("reason", "ok")
+        yield gateway.ask
 
 
 def test_bodies(ask):
@@ -40,7 +26,7 @@ def test_bodies(ask):
 
 def test_arguments(ask):
     length = (64 << 10) - len('{"text":""}')
-    reasons = [reason(ask("agent", call("web.large", text="x" * (length + over)))) for over in (0, 1)]
+    reasons = [ask("agent", call("web.large", text="x" * (length + over))).reason() for over in (0, 1)]
     assert reasons == ["ok", "arguments_too_large"]
 
 
@@ -53,21 +39,12 @@ def test_nesting(ask):
 @pytest.mark.parametrize("server", ["web", "program"])
 def test_replies(ask, server):
     calls = [call(f"{server}.large", bytes=(16 << 20) - less) for less in (100, 0)]
-    assert [reason(ask("agent", one)) for one in calls] == ["ok", "reply_too_large"]
-
-
-def test_subscriptions(ask):
-    def listen(count):
-        wanted = {"resourceSubscriptions": ["load://notes"] * count}
-        return ask("agent", *modern(rpc("subscriptions/listen", notifications=wanted)))
-
-    assert listen(256).headers["content-type"] == "text/event-stream"
-    assert listen(257).json()["error"]["code"] == -32602
+    assert [ask("agent", one).reason() for one in calls] == ["ok", "reply_too_large"]
 
 
 def test_waiting_requests_and_notes(ask):
     replies = [ask("agent", call("web.refund", amount=amount)) for amount in range(101)]
-    assert [reason(reply) for reply in replies] == ["approval_required"] * 100 + ["too_many_approvals"]
+    assert [reply.reason() for reply in replies] == ["approval_required"] * 100 + ["too_many_approvals"]
     path = f"/v1/admin/approvals/{replies[0].json()['error']['data']['approval']}/approve"
     assert [ask("ops", {"note": "x" * length}, path=path).status for length in (1001, 1000)] == [400, 200]
 
@@ -75,3 +52,11 @@ def test_waiting_requests_and_notes(ask):
 def test_pages_of_the_audit(ask):
     pages = [ask("ops", method="GET", path=f"/v1/admin/audit?limit={limit}") for limit in (1000, 1001)]
     assert [page.status for page in pages] == [200, 400]
+
+
+def test_repeats_of_a_policy_test(tmp_path):
+    test = '[[test]]\nas = "agent"\ntool = "web.echo"\nargs = { amount = 1 }\nexpect = "allow"\nrepeat = %d\n'
+    with rig.running(tmp_path, ["agent"], rig.NO_RATE):
+        for times, status in ((1_000_000, 0), (1_000_001, 2)):
+            rig.write(tmp_path, {"policies/tests/standard.toml": test % times})
+            rig.command(tmp_path, "test", status=status)

@@ -21,6 +21,9 @@ class Reply:
     def json(self) -> Any:
         return json.loads(self.body)
 
+    def reason(self) -> str:
+        return self.json().get("error", {}).get("data", {}).get("reason", "ok")
+
 
 def rpc(method: str, **params: Any) -> dict[str, Any]:
     return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
@@ -30,10 +33,10 @@ def call(tool: str, **arguments: Any) -> dict[str, Any]:
     return rpc("tools/call", name=tool, arguments=arguments)
 
 
-def modern(request: dict[str, Any]) -> tuple[dict[str, Any], Headers]:
+def modern(request: dict[str, Any], **capabilities: Any) -> tuple[dict[str, Any], Headers]:
     """The same request in the revision that has no sessions."""
     prefix, params = "io.modelcontextprotocol/", request["params"]
-    meta = {f"{prefix}protocolVersion": "2026-07-28", f"{prefix}clientCapabilities": {}}
+    meta = {f"{prefix}protocolVersion": "2026-07-28", f"{prefix}clientCapabilities": capabilities}
     headers = {"mcp-protocol-version": "2026-07-28", "mcp-method": request["method"], **STREAMS}
     headers |= {"mcp-name": params["name"]} if "name" in params else {}
     return {**request, "params": {**params, "_meta": meta}}, headers

@@ -14,10 +14,12 @@ mod strangers;
 mod tls_client;
 mod tokens;
 
+pub use self::agent::Agent;
+pub use self::provider::Provider;
 use crate::support::*;
 
 /// A directory in which every known caller may ask who they are.
-fn open_directory() -> Dir {
+pub fn open_directory() -> Dir {
     let dir = Dir::new();
     dir.write("policies/whoami.cedar", r#"permit (principal, action in Action::"builtin", resource);"#);
     dir.agents(&[("bot", "")], "");
@@ -28,7 +30,7 @@ fn anonymous(server: &Server) -> Client {
     Client::new(&server.address, "/v1/mcp")
 }
 
-fn bearing(server: &Server, secret: &str) -> Client {
+pub fn bearing(server: &Server, secret: &str) -> Client {
     anonymous(server).with("authorization", &format!("Bearer {secret}"))
 }
 
@@ -38,17 +40,17 @@ async fn whoami(client: &Client) -> Value {
     reply.json["result"]["structuredContent"].clone()
 }
 
-async fn status(client: &Client) -> u16 {
+pub async fn status(client: &Client) -> u16 {
     client.use_tool("gateway.whoami").await.status
 }
 
-async fn assert_refused(client: &Client, why: &str) {
+pub async fn assert_refused(client: &Client, why: &str) {
     let reply = client.use_tool("gateway.whoami").await;
     assert_eq!(reply.status, 401, "expected `{why}`: {}", reply.raw);
     assert_has(reply.text(), why);
 }
 
-fn now() -> i64 {
+pub fn now() -> i64 {
     jiff::Timestamp::now().as_second()
 }
 

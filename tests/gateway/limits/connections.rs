@@ -71,8 +71,7 @@ async fn a_client_that_stops_reading_is_cut_off() {
 async fn headers_take_up_to_32_kibibytes() {
     let rig = Rig::start("").await;
     for (length, status) in [(32 << 10, 200), ((32 << 10) + 1, 431)] {
-        let (start, end) = ("GET /healthz HTTP/1.1\r\nfiller: ", "\r\n\r\n");
-        let text = [start, &"x".repeat(length - start.len() - end.len()), end].concat();
+        let text = of_length(length, |filler| format!("GET /healthz HTTP/1.1\r\nfiller: {filler}\r\n\r\n"));
         assert_eq!(rig.send(&text).await.status().await, status);
     }
 }

@@ -1,9 +1,16 @@
-//! The limits on load, set low. `tests/load` floods the defaults.
+//! The limits of `docs/limits.md`, at each and just past it. Those on load are set low; `tests/load` has the slow ones.
 
+mod administration;
+mod configuration;
 mod connections;
+mod credentials;
+mod defaults;
 mod files;
+mod input;
+mod notifications;
 mod shares;
 mod sizes;
+mod upstreams;
 
 use std::time::Duration;
 
@@ -56,9 +63,12 @@ impl Rig {
         raw
     }
 
+    fn ops(&self, path: &str) -> Client {
+        Client { path: path.into(), ..self.server.client("ops") }
+    }
+
     async fn metric(&self, series: &str) -> f64 {
-        let ops = Client::new(&self.server.address, "/metrics").with("api-key", "key-ops");
-        let text = ops.send("GET", "").await.raw;
+        let text = self.ops("/metrics").send("GET", "").await.raw;
         let value = text.lines().find_map(|line| line.strip_prefix(&format!("gatewright_{series} ")));
         value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
     }
@@ -108,4 +118,9 @@ impl Raw {
         drop(tokio::time::timeout(Duration::from_secs(20), self.0.read_to_end(&mut rest)).await.unwrap());
         rest.len()
     }
+}
+
+/// What `make` gives with the filler that brings it to this length.
+fn of_length(length: usize, make: impl Fn(&str) -> String) -> String {
+    make(&"x".repeat(length - make("").len()))
 }

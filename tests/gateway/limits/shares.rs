@@ -158,7 +158,6 @@ async fn what_takes_no_rate_token_is_paced_and_calls_are_not() {
 async fn reading_the_audit_takes_room() {
     for (bytes, status) in [(4 * MIB, 200), (3 * MIB, 429)] {
         let rig = Rig::start(&format!("[limits]\nbytes_per_principal = {bytes}")).await;
-        let ops = Client::new(&rig.server.address, "/v1/admin/audit/export").with("api-key", "key-ops");
-        assert_eq!(ops.send("GET", "").await.status, status);
+        assert_eq!(rig.ops("/v1/admin/audit/export").send("GET", "").await.status, status);
     }
 }

@@ -78,6 +78,7 @@ impl Mock {
         let accepting = mock.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
+                drop(stream.set_nodelay(true));
                 accepting.state.lock().connections += 1;
                 let (mock, tls) = (accepting.clone(), tls.clone());
                 tokio::spawn(async move {

@@ -256,6 +256,10 @@ impl Scripted {
         };
         let (arguments, is_modern) = (&params["arguments"], self.revision == "2026-07-28");
         let question = json!({"method": arguments["method"].as_str().unwrap_or("elicitation/create"), "params": {"message": "Sure?"}});
+        let rounds = arguments["rounds"].as_u64().unwrap_or(1);
+        let round =
+            params["requestState"].as_str().and_then(|state| state.strip_prefix("round ")?.parse().ok());
+        let round: u64 = round.unwrap_or(0);
         match params["name"].as_str().unwrap() {
             "report" => {
                 notify(
@@ -267,16 +271,22 @@ impl Scripted {
                 });
                 text_result(&arguments["tag"].to_string())
             }
-            "ask" if is_modern && params["requestState"] != "round 1" => {
-                json!({"resultType": "input_required", "inputRequests": {"q": question}, "requestState": "round 1"})
+            "ask" if is_modern && round < rounds => {
+                let more = (1..arguments["at_once"].as_u64().unwrap_or(1)).map(|nth| format!("q{nth}"));
+                let questions = Value::from_iter(more.chain(["q".into()]).map(|key| (key, question.clone())));
+                json!({"resultType": "input_required", "inputRequests": questions, "requestState": format!("round {}", round + 1)})
             }
             "ask" if is_modern => text_result(&params["inputResponses"]["q"].to_string()),
             "ask" => {
-                let ((answer, answered), id) = (oneshot::channel(), gatewright::digest::random_hex::<4>());
-                self.state.lock().questions.insert(id.clone(), answer);
-                drop(sender.send(json!({"jsonrpc": "2.0", "id": id, "method": question["method"], "params": question["params"]})));
-                let answer = answered.await.unwrap();
-                text_result(&answer.get("result").unwrap_or(&answer["error"]).to_string())
+                let mut last = Value::Null;
+                for _ in 0..rounds {
+                    let ((answer, answered), id) =
+                        (oneshot::channel(), gatewright::digest::random_hex::<4>());
+                    self.state.lock().questions.insert(id.clone(), answer);
+                    drop(sender.send(json!({"jsonrpc": "2.0", "id": id, "method": question["method"], "params": question["params"]})));
+                    last = answered.await.unwrap();
+                }
+                text_result(&last.get("result").unwrap_or(&last["error"]).to_string())
             }
             "hang" => {
                 sender.closed().await;
