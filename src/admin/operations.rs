@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 
 use super::paging::OnlyOf;
 use super::{Desk, Fault, Handled, Input, Route, source};
-use crate::config::{Key, KeyDigest};
+use crate::config::{Key, KeyDigest, KeyTerms};
 use crate::gateway::Visit;
 use crate::identity::new_api_key;
 use crate::json::Json;
@@ -53,16 +53,11 @@ pub fn new_key(desk: &mut Desk<'_>, input: &Input) -> Handled {
         return Err(Fault::from_a_file(&id));
     }
     desk.snapshot.config.roster.holder(&id).ok_or_else(|| Fault::not_found("agent or user", &id))?;
-    let from_now = |time: Option<Duration>| {
-        time.map(|time| Timestamp::now().checked_add(time))
-            .transpose()
-            .map_err(|_| Fault::invalid("That is too far ahead"))
-    };
-    if let Some(last) = from_now(overlap)? {
-        let others = desk.managed.keys.values_mut().filter(|key| key.id == id);
-        others.for_each(|key| key.expires = Some(key.expires.map_or(last, |expires| expires.min(last))));
+    let terms = KeyTerms::from_now(expires_in, overlap).map_err(Fault::invalid)?;
+    for other in desk.managed.keys.values_mut().filter(|key| key.id == id) {
+        other.expires = terms.for_other_key(other.expires);
     }
-    let ((key, digest), expires) = (new_api_key(), from_now(expires_in)?);
+    let ((key, digest), expires) = (new_api_key(), terms.expires);
     desk.managed.keys.insert(digest, Key { id: id.clone(), expires });
     Ok(json!({"id": id, "key": key, "digest": digest, "expires": expires}))
 }

@@ -11,7 +11,7 @@ use super::change::apply;
 use super::roster_file::{Grantee, RosterFile};
 use super::{Done, Error, Exit, Format, remark, say};
 use crate::audit::event;
-use crate::config::{ApiKey, CertificateId, KeyDigest, Roster};
+use crate::config::{ApiKey, CertificateId, KeyDigest, KeyTerms, Roster};
 use crate::identity::new_api_key;
 
 /// `sha256:` and twelve digits: enough to tell keys apart.
@@ -56,44 +56,41 @@ pub async fn run(dir: &Path, command: Command) -> Done {
     match command {
         Command::List { format } => list(&held_in(&file.roster), format),
         Command::New { grantee, expires, overlap } => {
-            let from_now =
-                |time: Option<Duration>| time.map(|time| Timestamp::now().checked_add(time)).transpose();
-            if let Some(last) = from_now(overlap)? {
-                expire_by(&mut file, &grantee.id, last)?;
-            }
-            let (key, digest) = new_api_key();
-            file.grant(&grantee, "keys", written(ApiKey { digest, expires: from_now(expires)? })?).await?;
-            file.save()?;
-            say(key)?;
-            remark(format_args!("That is the key of {}. It is not stored, so keep it now.\n", grantee.id));
-            apply(dir, event::KEY_CHANGE, format!("gave {} the key {digest:.SHORT_DIGEST$}", grantee.id))
-                .await
+            new(dir, &mut file, &grantee, KeyTerms::from_now(expires, overlap)?).await
         }
-        Command::Revoke { which } => {
-            let revoked = select(held_in(&file.roster), which.trim())?;
-            for held in revoked.iter().rev() {
-                file.list(&held.holder, false, held.list)?.remove(held.position);
-            }
-            file.save()?;
-            let revoked = Vec::from_iter(
-                revoked.iter().map(|held| format!("{} of {}", held.short_name(), held.holder)),
-            )
-            .join(", ");
-            let exit = apply(dir, event::KEY_CHANGE, format!("revoked {revoked}")).await?;
-            say(format_args!("Revoked {revoked}."))?;
-            Ok(exit)
-        }
+        Command::Revoke { which } => revoke(dir, &mut file, which.trim()).await,
     }
 }
 
-/// No key of `id` lasts beyond `last`.
-fn expire_by(file: &mut RosterFile<'_>, id: &str, last: Timestamp) -> Result<(), Error> {
-    let keys = file.roster.holder(id).map(|(_, holder)| holder.keys.clone()).unwrap_or_default();
-    for (position, key) in keys.into_iter().enumerate() {
-        let expires = Some(key.expires.map_or(last, |expires| expires.min(last)));
-        file.list(id, false, "keys")?.replace(position, written(ApiKey { expires, ..key })?);
+async fn new(dir: &Path, file: &mut RosterFile<'_>, grantee: &Grantee, terms: KeyTerms) -> Done {
+    let id = &grantee.id;
+    let others = file.roster.holder(id).map(|(_, holder)| holder.keys.clone()).unwrap_or_default();
+    for (position, other) in others.into_iter().enumerate() {
+        let expires = terms.for_other_key(other.expires);
+        if expires != other.expires {
+            file.list(id, false, "keys")?.replace(position, written(ApiKey { expires, ..other })?);
+        }
     }
-    Ok(())
+    let (key, digest) = new_api_key();
+    file.grant(grantee, "keys", written(ApiKey { digest, expires: terms.expires })?).await?;
+    file.save()?;
+    say(key)?;
+    remark(format_args!("That is the key of {id}. It is not stored, so keep it now.\n"));
+    apply(dir, event::KEY_CHANGE, format!("gave {id} the key {digest:.SHORT_DIGEST$}")).await
+}
+
+async fn revoke(dir: &Path, file: &mut RosterFile<'_>, which: &str) -> Done {
+    let revoked = select(held_in(&file.roster), which)?;
+    // From the last, so that the positions of the others stay as they are.
+    for held in revoked.iter().rev() {
+        file.list(&held.holder, false, held.list)?.remove(held.position);
+    }
+    file.save()?;
+    let names = revoked.iter().map(|held| format!("{} of {}", held.short_name(), held.holder));
+    let names = Vec::from_iter(names).join(", ");
+    let exit = apply(dir, event::KEY_CHANGE, format!("revoked {names}")).await?;
+    say(format_args!("Revoked {names}."))?;
+    Ok(exit)
 }
 
 fn written(key: ApiKey) -> Result<Value, Error> {
@@ -124,7 +121,9 @@ fn held_in(roster: &Roster) -> Vec<Held> {
 
 fn list(all: &[Held], format: Format) -> Done {
     if format == Format::Json {
-        let described = all.iter().map(|held| serde_json::json!({"id": held.holder, "key": held.name, "list": held.list, "expires": held.expires}));
+        let described = all.iter().map(|held| {
+            serde_json::json!({"id": held.holder, "key": held.name, "list": held.list, "expires": held.expires})
+        });
         say(serde_json::Value::from_iter(described))?;
         return Ok(Exit::Good);
     }

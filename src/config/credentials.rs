@@ -1,5 +1,7 @@
 //! The credentials that the roster knows a principal by.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,6 +26,13 @@ pub struct ApiKey {
     pub expires: Option<Timestamp>,
 }
 
+/// When a new key ends, and in a rotation, by when its holder's other keys do.
+#[derive(Clone, Copy)]
+pub struct KeyTerms {
+    pub expires: Option<Timestamp>,
+    others_end: Option<Timestamp>,
+}
+
 /// One certificate, or any that `tls.client_ca` signed for a URI or a DNS name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
@@ -34,6 +43,20 @@ pub enum CertificateId {
 
 const NOT_A_DIGEST: &str =
     "not a digest, expected `sha256:` and 64 hex digits, as `gatewright key new` writes them";
+
+impl KeyTerms {
+    pub fn from_now(lifetime: Option<Duration>, overlap: Option<Duration>) -> Result<KeyTerms, &'static str> {
+        let now = Timestamp::now();
+        let [expires, others_end] = [lifetime, overlap]
+            .map(|time| time.map(|time| now.checked_add(time).or(Err("that is too far ahead"))).transpose());
+        Ok(KeyTerms { expires: expires?, others_end: others_end? })
+    }
+
+    /// When another key of the holder ends from now on. An overlap never makes it last longer.
+    pub fn for_other_key(self, expires: Option<Timestamp>) -> Option<Timestamp> {
+        expires.into_iter().chain(self.others_end).min()
+    }
+}
 
 impl KeyDigest {
     pub fn of(bytes: &[u8]) -> KeyDigest {

@@ -29,7 +29,7 @@ pub use access::{
     is_safe_url,
 };
 pub use audit::{AuditSettings, StreamFormat};
-pub use credentials::{ApiKey, CertificateId, KeyDigest};
+pub use credentials::{ApiKey, CertificateId, KeyDigest, KeyTerms};
 pub use decode::toml as decode_toml;
 pub use endpoint::{EndpointFile, InlineSchema, Listing, SourceType, ToolEntry};
 pub use issuers::{ClaimPath, IssuerSettings, SignInSettings};
