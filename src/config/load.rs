@@ -64,23 +64,19 @@ impl Config {
 impl Default for Config {
     /// That of a directory without files.
     fn default() -> Config {
-        let place = |name| Place::root(&SourceFile::new(name, ""));
-        let (policies, endpoints, queries, automations, connectors, models, servers, lock, digest) =
-            Default::default();
-        let settings = Placed { value: Settings::default(), place: place(SETTINGS_FILE) };
-        let roster = Placed { value: Default::default(), place: place(ROSTER_FILE) };
         Config {
-            settings,
-            roster,
-            policies,
-            endpoints,
-            queries,
-            automations,
-            connectors,
-            models,
-            servers,
-            lock,
-            digest,
+            settings: Placed::absent(SETTINGS_FILE),
+            roster: Placed::absent(ROSTER_FILE),
+            policies: Vec::new(),
+            endpoints: Definitions::new(),
+            queries: Definitions::new(),
+            automations: Definitions::new(),
+            connectors: Definitions::new(),
+            models: Definitions::new(),
+            servers: Definitions::new(),
+            lock: None,
+            stored_names: Default::default(),
+            digest: String::new(),
         }
     }
 }
@@ -197,8 +193,7 @@ impl Loader<'_> {
         let misnamed = format!("{name}.txt");
         self.dir.join(&misnamed).exists().then(|| self.problems.push(ignored_as_text(&misnamed)));
         let decoded = self.file(name).and_then(|file| self.problems.take(decode::toml(&file)));
-        decoded
-            .unwrap_or_else(|| Placed { value: T::default(), place: Place::root(&SourceFile::new(name, "")) })
+        decoded.unwrap_or_else(|| Placed::absent(name))
     }
 
     fn file(&mut self, name: &str) -> Option<Arc<SourceFile>> {

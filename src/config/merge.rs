@@ -1,5 +1,7 @@
 //! Joins the files and what the admin API created into one configuration.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 use smol_str::SmolStr;
 
@@ -21,6 +23,9 @@ impl Config {
         let servers = config.servers.keys().map(SmolStr::as_str).collect();
         roster::check(&self.roster, &config.roster, &servers, problems);
         config.check_issuers(problems);
+        let written = BTreeSet::from_iter(self.names_beyond_ascii());
+        config.stored_names =
+            config.names_beyond_ascii().filter(|name| !written.contains(name)).cloned().collect();
         config.digest = sha256_of_parts([self.digest.as_bytes(), json!(managed).to_string().as_bytes()]);
         config
     }

@@ -19,7 +19,7 @@ mod settings;
 mod source;
 mod stack9;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use smol_str::SmolStr;
@@ -68,6 +68,8 @@ pub struct Config {
     pub models: Definitions<Json>,
     pub servers: Definitions<ServerEntry>,
     pub lock: Option<Placed<Lock>>,
+    /// Those of [`Config::names_beyond_ascii`] that only the admin API has brought in.
+    pub stored_names: BTreeSet<SmolStr>,
     /// Of every file's name and text.
     pub digest: String,
 }
@@ -77,5 +79,18 @@ impl Config {
     pub fn model_for(&self, query: &str) -> Option<&Placed<Json>> {
         let stem = query.replace(['_', '-', '.'], "").to_lowercase();
         ["paginatedinput", "input"].iter().find_map(|end| self.models.get(&*format!("{stem}{end}")))
+    }
+
+    /// The ids, grants and server keys that policies can meet, and that Unicode may have several forms of.
+    pub fn names_beyond_ascii(&self) -> impl Iterator<Item = &SmolStr> {
+        let roster = &self.roster;
+        let holders = roster.agents.iter().chain(&roster.users).chain(&roster.groups);
+        let held =
+            holders.flat_map(|(id, holder)| holder.apps.keys().chain(&holder.capabilities).chain([id]));
+        let entities = roster.roles.values().flat_map(|role| role.by_operation()).flat_map(|(_, all)| all);
+        let of_servers = self.servers.iter().flat_map(|(key, server)| {
+            server.tools.values().flat_map(|tool| &tool.capability).chain(&server.capability).chain([key])
+        });
+        held.chain(roster.roles.keys()).chain(entities).chain(of_servers).filter(|name| !name.is_ascii())
     }
 }

@@ -146,6 +146,13 @@ impl Place {
     }
 }
 
+impl<T: Default> Placed<T> {
+    /// For a file that is not there.
+    pub(super) fn absent(name: &str) -> Placed<T> {
+        Placed { value: T::default(), place: Place::root(&SourceFile::new(name, "")) }
+    }
+}
+
 impl<T> std::ops::Deref for Placed<T> {
     type Target = T;
 

@@ -2,7 +2,6 @@
 //! them apart, so a `forbid` with the wrong one never matches, and no reader can see why.
 
 use foldhash::HashMap;
-use smol_str::SmolStr;
 
 use crate::config::{Config, Problems, Severity};
 use crate::json::same_but_for_case;
@@ -11,15 +10,18 @@ use crate::policy::rule::Rule;
 const MARKS: std::ops::RangeInclusive<char> = '\u{300}'..='\u{36f}';
 
 /// The names outside ASCII that policies can meet, by what they look like.
-pub struct Accents<'a>(HashMap<String, Vec<&'a str>>);
+pub struct Accents<'a> {
+    config: &'a Config,
+    by_look: HashMap<String, Vec<&'a str>>,
+}
 
 impl<'a> Accents<'a> {
     pub fn of(config: &'a Config) -> Accents<'a> {
         let mut by_look = HashMap::<_, Vec<_>>::default();
-        for name in names_in(config).filter(|name| !name.is_ascii()) {
+        for name in config.names_beyond_ascii() {
             by_look.entry(look_of(name)).or_default().push(name.as_str());
         }
-        Accents(by_look)
+        Accents { config, by_look }
     }
 
     /// A policy may have both forms, as one on arguments should.
@@ -27,15 +29,22 @@ impl<'a> Accents<'a> {
         let words = Vec::from_iter(rule.vocabulary().into_iter().filter(|word| !word.is_ascii()));
         let looks = Vec::from_iter(words.iter().map(|word| look_of(word)));
         for (word, look) in words.iter().zip(&looks) {
-            let known = self.0.get(look).map_or(&[][..], Vec::as_slice);
+            let known = self.by_look.get(look).map_or(&[][..], Vec::as_slice);
             if known.iter().any(|name| words.contains(name)) {
                 continue;
             }
             if let Some(name) = known.iter().find(|name| !same_but_for_case(name, word)) {
+                // Nothing stored may keep the gateway from starting.
+                let severity = if self.config.stored_names.contains(*name) {
+                    Severity::Warning
+                } else {
+                    Severity::Error
+                };
                 let (word, name) = (word.escape_default(), name.escape_default());
                 let problem =
                     rule.error(format!("\"{word}\" looks like \"{name}\", but has another Unicode form"));
-                problems.push(problem.help(format!("write \"{name}\", or the two will never match")));
+                let help = format!("write \"{name}\", or the two will never match");
+                problems.push(problem.help(help).severity(severity));
             } else if has_separate_accent(word) && looks.iter().filter(|other| *other == look).count() == 1 {
                 let word = word.escape_default();
                 let problem = rule.error(format!("\"{word}\" has an accent apart from its letter"));
@@ -44,17 +53,6 @@ impl<'a> Accents<'a> {
             }
         }
     }
-}
-
-fn names_in(config: &Config) -> impl Iterator<Item = &SmolStr> {
-    let roster = &config.roster;
-    let holders = roster.agents.iter().chain(&roster.users).chain(&roster.groups);
-    let held = holders.flat_map(|(id, holder)| holder.apps.keys().chain(&holder.capabilities).chain([id]));
-    let entities = roster.roles.values().flat_map(|role| role.by_operation()).flat_map(|(_, all)| all);
-    let of_servers = config.servers.iter().flat_map(|(key, server)| {
-        server.tools.values().flat_map(|tool| &tool.capability).chain(&server.capability).chain([key])
-    });
-    held.chain(roster.roles.keys()).chain(entities).chain(of_servers)
 }
 
 /// The same for all forms and letter cases of a text. Host names are folded in just this way (UTS 46).

@@ -76,3 +76,13 @@ async fn an_agent_from_a_file_cannot_be_changed() {
     root.expect(409, "POST", "keys", json!({"id": "bound"})).await;
     assert_eq!(verdict(&server.client("bound"), "pay.status").await, "ok");
 }
+
+#[tokio::test]
+async fn a_stored_name_in_another_unicode_form_is_warned_of_and_blocks_no_start() {
+    let (_upstream, dir) = staffed().await;
+    dir.policy("forbid (principal, action, resource) when { principal.read.contains(\"é\") };");
+    let server = dir.serve().await;
+    Api::new(&server, "root").put("roles/clerk", json!({"read": ["e\u{301}"]})).await;
+    server.stop().await;
+    assert_has(&dir.serve().await.output(), "has another Unicode form");
+}
