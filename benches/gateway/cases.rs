@@ -45,7 +45,7 @@ pub fn at(scale: Scale) -> Case {
     Case { scale, ..small() }
 }
 
-pub fn with_token() -> Case {
+fn with_token() -> Case {
     Case { name: "small call, RS256 token", entry: Entry::Token, ..small() }
 }
 
@@ -62,11 +62,20 @@ pub fn over_budget() -> Case {
     }
 }
 
+/// Each with the small call that is most like it.
+pub fn beside_small() -> [[Case; 2]; 4] {
+    [
+        [with_token(), small()],
+        [many_policies(), small()],
+        [query(), in_session()],
+        [automation(), in_session()],
+    ]
+}
+
 pub fn all() -> Vec<Case> {
-    let in_session = || Case { path: "/api/mcp/bench", ..small() };
     vec![
         small(),
-        Case { name: "small call, in a session", ..in_session() },
+        in_session(),
         with_token(),
         Case { name: "small call, token with DPoP", entry: Entry::Dpop, calls: 10_000, ..small() },
         Case { name: "small call, over TLS", entry: Entry::KeyOverTls, ..small() },
@@ -88,27 +97,27 @@ pub fn all() -> Vec<Case> {
             ..small()
         },
         Case { name: "stdio upstream", message: |_| call("stdio.tool0", small_arguments()), ..small() },
-        Case { name: "query", message: |_| call("find", small_arguments()), ..in_session() },
-        Case { name: "automation", message: |_| call("raise", small_arguments()), ..in_session() },
+        query(),
+        automation(),
         Case {
             name: "refused call",
             message: |_| call("closed.tool0", small_arguments()),
             expected: "no_binding",
             ..small()
         },
+        large(),
         Case {
-            name: "large call: 32 KiB in, 256 KiB out",
-            calls: 4_000,
-            message: |_| call("echo.tool0", json!({"account": 7, "note": prose(32 << 10)})),
-            least_reply_bytes: LARGE_RESULT_BYTES,
-            ..small()
+            name: "large call, JSON as text, SSE reply",
+            upstream_path: "/mcp?sse",
+            message: |_| call("sse.tool1", large_arguments()),
+            ..large()
         },
         Case {
-            name: "10,000 policies, 1,000 tools",
-            scale: Scale::Large,
-            message: |agent| call(&format!("echo.tool{}", agent * 7 % 1_000), small_arguments()),
-            ..small()
+            name: "large call, structured result",
+            message: |_| call("echo.tool2", large_arguments()),
+            ..large()
         },
+        many_policies(),
         Case {
             name: "tools/list of 1,000 tools",
             scale: Scale::Large,
@@ -119,6 +128,37 @@ pub fn all() -> Vec<Case> {
             ..small()
         },
     ]
+}
+
+fn in_session() -> Case {
+    Case { name: "small call, in a session", path: "/api/mcp/bench", ..small() }
+}
+
+fn query() -> Case {
+    Case { name: "query", message: |_| call("find", small_arguments()), ..in_session() }
+}
+
+fn automation() -> Case {
+    Case { name: "automation", message: |_| call("raise", small_arguments()), ..in_session() }
+}
+
+fn large() -> Case {
+    Case {
+        name: "large call: 32 KiB in, 256 KiB out",
+        calls: 6_000,
+        message: |_| call("echo.tool0", large_arguments()),
+        least_reply_bytes: LARGE_RESULT_BYTES,
+        ..small()
+    }
+}
+
+fn many_policies() -> Case {
+    Case {
+        name: "10,000 policies, 1,000 tools",
+        scale: Scale::Large,
+        message: |agent| call(&format!("echo.tool{}", agent * 7 % 1_000), small_arguments()),
+        ..small()
+    }
 }
 
 fn modern(mut message: Value) -> Value {
@@ -134,6 +174,10 @@ fn call(tool: &str, arguments: Value) -> Value {
 /// 100 bytes.
 fn small_arguments() -> Value {
     json!({"account": ACCOUNT, "note": "Check the last three invoices before the quarterly review with the owners."})
+}
+
+fn large_arguments() -> Value {
+    json!({"account": 7, "note": prose(32 << 10)})
 }
 
 impl Case {

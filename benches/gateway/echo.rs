@@ -18,6 +18,9 @@ const LARGE_REQUEST_BYTES: usize = 16 << 10;
 
 static SMALL: LazyLock<String> = LazyLock::new(|| result(MARKER));
 static LARGE: LazyLock<String> = LazyLock::new(|| result(&(prose(LARGE_RESULT_BYTES) + MARKER)));
+static JSON_AS_TEXT: LazyLock<String> = LazyLock::new(|| result(&invoices().to_string()));
+static STRUCTURED: LazyLock<String> =
+    LazyLock::new(|| json!({"content": [], "structuredContent": invoices()}).to_string());
 static MODERN: LazyLock<String> = LazyLock::new(|| SMALL.replacen('{', r#"{"resultType":"complete","#, 1));
 static TEN_TOOLS: LazyLock<String> = LazyLock::new(|| tools(10));
 static SOME_TOOLS: LazyLock<String> = LazyLock::new(|| tools(100));
@@ -80,14 +83,23 @@ fn reply(options: &str, body: &[u8]) -> Option<String> {
     struct Message<'a> {
         id: Option<u64>,
         method: Option<&'a str>,
+        params: Option<Params<'a>>,
     }
-    let Message { id, method } = serde_json::from_slice(body).ok()?;
+    #[derive(Deserialize)]
+    struct Params<'a> {
+        name: Option<&'a str>,
+    }
+    let Message { id, method, params } = serde_json::from_slice(body).ok()?;
     let Some(method) = method else {
         return Some(json!({"results": [{"id": 1, "note": MARKER}], "total": 1}).to_string());
     };
     let (id, is_modern) = (id?, options.contains("modern"));
     let result: &str = match method {
-        "tools/call" if body.len() > LARGE_REQUEST_BYTES => &LARGE,
+        "tools/call" if body.len() > LARGE_REQUEST_BYTES => match params?.name? {
+            name if name.ends_with("tool0") => &LARGE,
+            name if name.ends_with("tool1") => &JSON_AS_TEXT,
+            _ => &STRUCTURED,
+        },
         "tools/call" if is_modern => &MODERN,
         "tools/call" => &SMALL,
         "tools/list" if options.contains("tools=1000") => &MANY_TOOLS,
@@ -104,6 +116,15 @@ fn reply(options: &str, body: &[u8]) -> Option<String> {
         }
     };
     Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#))
+}
+
+/// A little over `LARGE_RESULT_BYTES` of short strings and numbers.
+fn invoices() -> Value {
+    let invoice = |number: u32| {
+        let total = f64::from(number * 7_919 % 100_003) / 100.0;
+        json!({"id": number, "owner": format!("Customer {}", number * number), "total": total, "paid": number.is_multiple_of(3), "tags": ["net30", "eu"]})
+    };
+    json!({"invoices": (0..3_100).map(invoice).collect::<Value>(), "note": MARKER})
 }
 
 fn tools(count: usize) -> String {

@@ -43,8 +43,8 @@ async fn main() {
     for case in cases::all().iter().filter(|case| wanted(case.name)) {
         compare(case, upstream, &nginx).await;
     }
-    if wanted("token against key") {
-        token_against_key(upstream).await;
+    if wanted("against small") {
+        against_small(upstream).await;
     }
     if wanted("budget against none") {
         budget_against_none(upstream).await;
@@ -68,27 +68,23 @@ async fn main() {
 /// The rounds alternate, so that a busy moment on the machine hits both alike.
 async fn compare(case: &Case, upstream: SocketAddr, nginx: &Process) {
     let gateway = Process::gateway(upstream, case).await;
-    let ours = case.load(&gateway).await;
-    let plain = case.load_for_nginx();
-    let (mut ours_cpu, mut plain_cpu, mut rates) = (Vec::new(), Vec::new(), Vec::new());
-    for round in 0..=ROUNDS {
-        let ours = gateway.measure(&ours, CONNECTIONS, case.calls).await;
-        let plain = nginx.measure(&plain, CONNECTIONS, case.calls).await;
-        // The first round warms up.
-        if round > 0 {
-            ours_cpu.push(ours.cpu_micros);
-            plain_cpu.push(plain.cpu_micros);
-            rates.push(1e6 / ours.wall_micros);
-        }
+    let (load, plain_load) = (case.load(&gateway).await, case.load_for_nginx());
+    let mut rounds = Vec::new();
+    for _ in 0..=ROUNDS {
+        let ours = gateway.measure(&load, CONNECTIONS, case.calls).await;
+        let plain = nginx.measure(&plain_load, CONNECTIONS, case.calls).await.cpu_micros;
+        rounds.push([ours.cpu_micros, plain, ours.cpu_micros / plain, 1e6 / ours.wall_micros]);
     }
-    let (ours, plain, rate) = (median(ours_cpu), median(plain_cpu), median(rates));
-    let memory = gateway.peak_memory_mib();
-    println!("| {} | {ours:.0} | {plain:.0} | {:.1} | {rate:.0} | {memory:.0} |", case.name, ours / plain);
+    let ([ours, plain, ratio, rate], memory) = (medians(&rounds), gateway.peak_memory_mib());
+    println!("| {} | {ours:.0} | {plain:.0} | {ratio:.1} | {rate:.0} | {memory:.0} |", case.name);
 }
 
-async fn token_against_key(upstream: SocketAddr) {
-    let ratio = cost_ratio(upstream, [cases::with_token(), cases::small()], 0).await;
-    println!("\nA call with a repeated RS256 token costs {ratio:.2} times one with an API key.");
+async fn against_small(upstream: SocketAddr) {
+    println!("\n| Case | Cost against a small call |\n|---|---|");
+    for [case, small] in cases::beside_small() {
+        let name = case.name;
+        println!("| {name} | {:.2} |", cost_ratio(upstream, [case, small], 0).await);
+    }
 }
 
 async fn budget_against_none(upstream: SocketAddr) {
@@ -114,26 +110,35 @@ async fn cost_ratio(upstream: SocketAddr, cases: [Case; 2], earlier_calls: usize
         if case.scale == Scale::Budgeted {
             driver::run(gateway.address, &cases::over_budget().load(&gateway).await, 1, 1).await;
         }
-        sides.push((load, gateway, Vec::new()));
+        sides.push((load, gateway));
     }
-    for round in 0..=2 * ROUNDS {
-        for (load, gateway, costs) in &mut sides {
-            let cost = gateway.measure(load, CONNECTIONS, cases::small().calls).await;
-            costs.extend((round > 0).then_some(cost.cpu_micros));
+    let mut rounds = Vec::new();
+    for _ in 0..=3 * ROUNDS {
+        let mut costs = Vec::new();
+        for (load, gateway) in &sides {
+            costs.push(gateway.measure(load, CONNECTIONS, cases::small().calls).await.cpu_micros);
         }
+        rounds.push([costs.into_iter().reduce(|first, second| first / second).expect("two sides")]);
     }
-    let costs = sides.into_iter().map(|(.., costs)| median(costs));
-    costs.reduce(|first, second| first / second).expect("two sides")
+    let [ratio] = medians(&rounds);
+    ratio
 }
 
 async fn latency(upstream: SocketAddr, nginx: &Process) {
     let case = cases::small();
     let gateway = Process::gateway(upstream, &case).await;
-    let ours = gateway.measure(&case.load(&gateway).await, 1, 3_000).await.wall_micros;
-    let plain = nginx.measure(&case.load_for_nginx(), 1, 3_000).await.wall_micros;
-    let sync = process::disk_sync_micros();
+    let (load, plain_load) = (case.load(&gateway).await, case.load_for_nginx());
+    let mut rounds = Vec::new();
+    for _ in 0..=2 * ROUNDS {
+        let ours = gateway.measure(&load, 1, directory::AGENTS).await.wall_micros;
+        let plain = nginx.measure(&plain_load, 1, directory::AGENTS).await.wall_micros;
+        let sync = process::disk_sync_micros();
+        rounds.push([ours, plain, sync, ours - plain - sync]);
+    }
+    let [ours, plain, sync, rest] = medians(&rounds);
     println!(
-        "\nAt one connection a call takes {ours:.0} µs, and {plain:.0} µs through nginx. One disk sync takes {sync:.0} µs."
+        "\nAt one connection a call takes {ours:.0} µs, and {plain:.0} µs through nginx. One disk sync takes {sync:.0} µs. \
+        The gateway adds that and {rest:.0} µs."
     );
 }
 
@@ -145,6 +150,13 @@ async fn million_calls(upstream: SocketAddr) {
         "\nA million small calls: {:.0} µs each, {memory:.0} MiB of peak memory, {disk:.0} MiB on disk.",
         cost.cpu_micros
     );
+}
+
+/// Of each figure. The first round is left out: it warms up, and opens each agent's session with the upstream.
+fn medians<const N: usize>(rounds: &[[f64; N]]) -> [f64; N] {
+    std::array::from_fn(|figure| {
+        median(rounds.iter().skip(1).filter_map(|round| round.get(figure).copied()).collect())
+    })
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

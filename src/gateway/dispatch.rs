@@ -249,7 +249,7 @@ impl Trouble {
 impl Reply {
     fn is_tool_error(&self) -> bool {
         let Reply::Mcp(Answer::Result(result), _) = self else { return false };
-        Members::parse(result)
+        Members::parse(result.outline())
             .is_some_and(|members| members.all("isError").any(|flag| flag == "true".as_bytes()))
     }
 

@@ -216,7 +216,8 @@ impl Relay<'_> {
                         lifetime,
                     ),
                 )
-                .to_bytes(),
+                .to_bytes()
+                .into(),
         )
     }
 
@@ -233,7 +234,7 @@ impl Relay<'_> {
             self.reservation.receipt(),
             lifetime,
         );
-        Ok(Answer::Result(required.rest.with("requestState", sealed).to_bytes()))
+        Ok(Answer::Result(required.rest.with("requestState", sealed).to_bytes().into()))
     }
 
     /// From a modern server to an older client.

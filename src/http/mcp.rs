@@ -36,7 +36,9 @@ async fn route(gateway: Arc<Gateway>, head: Parts, body: HttpBody) -> Handled {
         return Box::pin(get_or_delete(visit, &head)).await;
     }
     let cookie = renewed_cookie(&visit);
-    let mut response = match Body::parse(&body) {
+    let parsed = Body::parse(&body);
+    drop(body);
+    let mut response = match parsed {
         Ok(Body::One(message)) => post(visit, &head.headers, message).await,
         Ok(Body::Batch(messages)) => Box::pin(post_batch(visit, &head.headers, messages)).await,
         Err(malformed) => {

@@ -10,11 +10,14 @@ use futures_util::{Stream, StreamExt, stream};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderName, HeaderValue, StatusCode};
 
+use super::socket::Parts;
 use crate::load::Excess;
 use crate::mcp::{Answer, Id, code, sse};
 
 pub const WAIT_FOR_ROOM: Duration = Duration::from_millis(500);
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(15);
+/// A shorter text may be a slice of a read buffer, all of which a slow reader would keep alive.
+const WORTH_NO_COPY: usize = 64 << 10;
 
 /// An answer that goes out in one piece.
 pub struct Whole {
@@ -29,7 +32,11 @@ impl Whole {
     }
 
     pub fn respond(&self, id: Option<&Id>) -> Response {
-        with_wait(json(self.status, self.answer.response(id)), self.retry_after)
+        let body = match self.answer.text().len() {
+            ..WORTH_NO_COPY => self.answer.response(id).into(),
+            _ => Body::new(Parts(self.answer.response_in_parts(id).into_iter())),
+        };
+        with_wait(json_body(self.status, body), self.retry_after)
     }
 }
 
@@ -41,7 +48,11 @@ impl From<Excess> for Whole {
 }
 
 pub fn json(status: StatusCode, body: Bytes) -> Response {
-    let mut response = Response::new(Body::from(body));
+    json_body(status, body.into())
+}
+
+fn json_body(status: StatusCode, body: Body) -> Response {
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     with_header(response, CONTENT_TYPE, HeaderValue::from_static("application/json"))
 }

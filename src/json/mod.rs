@@ -3,6 +3,7 @@
 //! `serde_json::Value` keeps the last of two equal keys and rounds big numbers, so a policy could
 //! judge one thing while an upstream receives another. Messages are held in this tree instead.
 
+mod abridge;
 mod number;
 mod parse;
 mod tokens;
@@ -14,6 +15,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
+pub use abridge::Abridged;
 pub use number::Number;
 pub use parse::{MAX_DEPTH, ParseError};
 pub use tokens::{Token, tokens};

@@ -1,10 +1,9 @@
 //! Fits a server's answer to a client of another revision. Whatever already fits stays as it was written.
 
-use bytes::Bytes;
 use memchr::memmem;
 use serde_json::value::RawValue;
 
-use super::{Answer, InputKind, Members, Revision, code};
+use super::{Answer, InputKind, Members, Payload, Revision, code};
 use crate::json::Json;
 use crate::object;
 
@@ -23,8 +22,8 @@ pub struct InputRequest {
 }
 
 /// `Err` for a result that a client could read as a request for input, and that the gateway cannot read as one.
-pub fn input_required(result: &Bytes) -> Result<Option<InputRequired>, &'static str> {
-    if !may_hold(result, "input_required") {
+pub fn input_required(result: &Payload) -> Result<Option<InputRequired>, &'static str> {
+    if !may_hold(result.outline(), "input_required") {
         return Ok(None);
     }
     let mut rest = Members::parse(result).ok_or("its result is not an object")?;
@@ -53,23 +52,25 @@ pub fn input_required(result: &Bytes) -> Result<Option<InputRequired>, &'static 
 }
 
 /// Whether a tool's result says `isError`. Most do not, and are not parsed.
-pub fn reports_failure(result: &Bytes) -> bool {
+pub fn reports_failure(result: &Payload) -> bool {
     static KEY: std::sync::LazyLock<memmem::Finder<'_>> =
         std::sync::LazyLock::new(|| memmem::Finder::new(br#""isError""#));
+    let outline = result.outline();
     let is_true = |at: usize| {
-        let value =
-            result.get(at + KEY.needle().len()..).and_then(|rest| rest.trim_ascii_start().strip_prefix(b":"));
+        let value = outline
+            .get(at + KEY.needle().len()..)
+            .and_then(|rest| rest.trim_ascii_start().strip_prefix(b":"));
         value.is_some_and(|value| value.trim_ascii_start().starts_with(b"true"))
     };
-    KEY.find_iter(result).any(is_true) && !is_success(result)
+    KEY.find_iter(outline).any(is_true) && !is_success(result)
 }
 
 /// Whether a result is final, and reports no failure.
-pub fn is_success(result: &Bytes) -> bool {
+pub fn is_success(result: &Payload) -> bool {
     let says = |members: &Members, key, is_good: fn(Json) -> bool| {
         members.all(key).all(|value| Json::parse(value).is_ok_and(is_good))
     };
-    Members::parse(result).is_some_and(|members| {
+    Members::parse(result.outline()).is_some_and(|members| {
         says(&members, "isError", |flag| matches!(flag, Json::Bool(false) | Json::Null))
             && says(&members, "resultType", |kind| kind.as_str() == Some("complete"))
     })
@@ -85,19 +86,19 @@ pub fn for_client(answer: Answer, method: &str, client: Revision) -> Answer {
                 Some(code::URL_ELICITATION_REQUIRED) => code::INTERNAL,
                 _ => return answer,
             };
-            Answer::Error(Members::parse(error).unwrap_or_default().with("code", code).to_bytes())
+            Answer::Error(Members::parse(error).unwrap_or_default().with("code", code).to_bytes().into())
         }
         _ => answer,
     }
 }
 
-fn modern_result(result: Bytes, method: &str) -> Bytes {
+fn modern_result(result: Payload, method: &str) -> Payload {
     let is_cacheable = method.ends_with("/list") || ["resources/read", "server/discover"].contains(&method);
     let inner = result.slice(1.min(result.len())..);
     if inner.trim_ascii_start().starts_with(br#""resultType""#) && !is_cacheable {
         return result;
     }
-    if !is_cacheable && !may_hold(&result, "resultType") {
+    if !is_cacheable && !may_hold(result.outline(), "resultType") {
         let comma: &[u8] = if inner.trim_ascii() == b"}" { b"" } else { b"," };
         return [br#"{"resultType":"complete""#, comma, &inner].concat().into();
     }
@@ -111,11 +112,11 @@ fn modern_result(result: Bytes, method: &str) -> Bytes {
     if is_cacheable && members.json("resultType").as_ref().and_then(Json::as_str) == Some("complete") {
         members = members.with("ttlMs", 0_u64).with("cacheScope", "private");
     }
-    members.to_bytes()
+    members.to_bytes().into()
 }
 
-fn older_tool_result(result: Bytes, client: Revision) -> Bytes {
-    let has = |word: &str| memmem::find(&result, word.as_bytes()).is_some();
+fn older_tool_result(result: Payload, client: Revision) -> Payload {
+    let has = |word: &str| memmem::find(result.outline(), word.as_bytes()).is_some();
     let has_links = client < Revision::V2025_06_18 && has(r#""resource_link""#);
     // Only a modern server, which says `resultType`, may give structured content that is not an object.
     let has_any_json = has(r#""resultType""#) && has(r#""structuredContent""#);
@@ -139,7 +140,7 @@ fn older_tool_result(result: Bytes, client: Revision) -> Bytes {
         members.remove("structuredContent");
         chunks.extend(chunks.is_empty().then(|| as_text(&loose)));
     }
-    members.with_text("content", [b"[", &*chunks.join(&b','), b"]"].concat().into()).to_bytes()
+    members.with_text("content", [b"[", &*chunks.join(&b','), b"]"].concat().into()).to_bytes().into()
 }
 
 /// False only if `word` is in no string of the JSON, under any escaping.

@@ -1,10 +1,9 @@
 //! Changes some members of an object that a server wrote, and leaves the bytes of the others alone.
 
 use bytes::Bytes;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
+use super::Payload;
 use crate::json::{Json, write_serialized};
 
 #[derive(Default)]
@@ -12,7 +11,8 @@ pub struct Members(Vec<(SmolStr, Bytes)>);
 
 impl Members {
     pub fn parse(object: &Bytes) -> Option<Members> {
-        serde_json::Deserializer::from_slice(object).deserialize_map(Slices(object)).ok()
+        let members = Payload::members_of(object)?.into_iter();
+        Some(Members(members.map(|(key, value)| (key, value.into_bytes())).collect()))
     }
 
     /// A repeated key has no single value, so it has none here.
@@ -57,23 +57,5 @@ impl Members {
         }
         out.push(b'}');
         out.into()
-    }
-}
-
-struct Slices<'a>(&'a Bytes);
-
-impl<'a> Visitor<'a> for Slices<'a> {
-    type Value = Members;
-
-    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Members, A::Error> {
-        let mut members = Vec::new();
-        while let Some((key, value)) = map.next_entry::<SmolStr, &RawValue>()? {
-            members.push((key, self.0.slice_ref(value.get().as_bytes())));
-        }
-        Ok(Members(members))
     }
 }

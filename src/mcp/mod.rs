@@ -5,6 +5,7 @@ mod members;
 mod message;
 pub mod mirror;
 pub mod modern;
+mod payload;
 mod peer;
 mod reply;
 mod revision;
@@ -12,8 +13,9 @@ pub mod sse;
 
 pub use members::Members;
 pub use message::{Body, Id, Malformed, Message, Request};
+pub use payload::Payload;
 pub use peer::{InputKind, Inputs, LogLevel, Peer};
-pub use reply::{Answer, ServerMessage, code, notification, request, tool_text};
+pub use reply::{Answer, ServerMessage, code, envelope, notification, request, tool_text};
 pub use revision::Revision;
 
 /// The lists that a server can announce changes to.

@@ -1,13 +1,14 @@
 //! What servers send. Results stay the bytes that the server wrote.
 
 use bytes::Bytes;
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use smol_str::SmolStr;
 
-use super::Id;
+use super::{Id, Payload};
 use crate::json::{Json, write_serialized};
 use crate::object;
+
+const ENVELOPE_KEYS: [&str; 5] = ["id", "method", "params", "result", "error"];
 
 /// The error codes of JSON-RPC and of MCP.
 pub mod code {
@@ -28,10 +29,10 @@ pub mod code {
 }
 
 /// The JSON text of a response's `result` or `error` member.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Answer {
-    Result(Bytes),
-    Error(Bytes),
+    Result(Payload),
+    Error(Payload),
 }
 
 impl Answer {
@@ -52,7 +53,7 @@ impl Answer {
     }
 
     pub fn empty() -> Answer {
-        Answer::Result(Bytes::from_static(b"{}"))
+        Answer::Result("{}".into())
     }
 
     /// For the small results that the gateway reads itself. `None` for an error.
@@ -69,24 +70,35 @@ impl Answer {
 
     pub fn map(self, change: impl FnOnce(Bytes) -> Bytes) -> Answer {
         match self {
-            Answer::Result(text) => Answer::Result(change(text)),
-            Answer::Error(text) => Answer::Error(change(text)),
+            Answer::Result(text) => Answer::Result(text.map(change)),
+            Answer::Error(text) => Answer::Error(text.map(change)),
         }
     }
 
     /// The whole response. Its id is null when the request's could not be read.
     pub fn response(&self, id: Option<&Id>) -> Bytes {
-        let (member, text) = match self {
-            Answer::Result(text) => (&br#","result":"#[..], text),
-            Answer::Error(text) => (&br#","error":"#[..], text),
-        };
-        let mut out = Vec::with_capacity(text.len() + 80);
-        out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
-        id.map_or(&Json::Null, Id::as_json).write(&mut out);
-        out.extend_from_slice(member);
-        out.extend_from_slice(text);
+        let mut out = self.response_head(id, self.text().len() + 1);
+        out.extend_from_slice(self.text());
         out.push(b'}');
         out.into()
+    }
+
+    /// The same, without a copy of the text.
+    pub fn response_in_parts(&self, id: Option<&Id>) -> [Bytes; 3] {
+        [self.response_head(id, 0).into(), self.text().clone(), Bytes::from_static(b"}")]
+    }
+
+    pub fn text(&self) -> &Bytes {
+        let (Answer::Result(text) | Answer::Error(text)) = self;
+        text
+    }
+
+    fn response_head(&self, id: Option<&Id>, room: usize) -> Vec<u8> {
+        let mut out = Vec::with_capacity(room + 80);
+        out.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+        id.map_or(&Json::Null, Id::as_json).write(&mut out);
+        out.extend_from_slice(if let Answer::Result(_) = self { br#","result":"# } else { br#","error":"# });
+        out
     }
 }
 
@@ -98,15 +110,16 @@ pub fn tool_text(text: &str, is_error: bool) -> crate::json::Object {
 
 /// A request whose `params` are already JSON text.
 pub fn request(id: &Id, method: &str, params: &[u8]) -> Bytes {
-    envelope(Some(id), method, params)
+    envelope(Some(id), method, &[params])
 }
 
 pub fn notification(method: &str, params: &[u8]) -> Bytes {
-    envelope(None, method, params)
+    envelope(None, method, &[params])
 }
 
-fn envelope(id: Option<&Id>, method: &str, params: &[u8]) -> Bytes {
-    let mut out = Vec::with_capacity(params.len() + 96);
+/// `params` is the parts of one JSON text.
+pub fn envelope(id: Option<&Id>, method: &str, params: &[&[u8]]) -> Bytes {
+    let mut out = Vec::with_capacity(params.iter().map(|part| part.len()).sum::<usize>() + 96);
     out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
     if let Some(id) = id {
         out.extend_from_slice(br#""id":"#);
@@ -116,29 +129,17 @@ fn envelope(id: Option<&Id>, method: &str, params: &[u8]) -> Bytes {
     out.extend_from_slice(br#""method":"#);
     write_serialized(method, &mut out);
     out.extend_from_slice(br#","params":"#);
-    out.extend_from_slice(params);
+    params.iter().for_each(|part| out.extend_from_slice(part));
     out.push(b'}');
     out.into()
 }
 
 /// One message from an upstream server.
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub enum ServerMessage {
     Response { id: Option<Id>, answer: Answer },
     Request { id: Id, method: SmolStr, params: Bytes },
     Notification { method: SmolStr, params: Bytes },
-}
-
-#[derive(Deserialize)]
-struct Envelope<'a> {
-    id: Option<Json>,
-    method: Option<SmolStr>,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
-    #[serde(borrow)]
-    result: Option<&'a RawValue>,
-    #[serde(borrow)]
-    error: Option<&'a RawValue>,
 }
 
 impl ServerMessage {
@@ -152,21 +153,27 @@ impl ServerMessage {
     }
 
     fn parse(text: &Bytes) -> Option<ServerMessage> {
-        // serde would also read a struct from an array.
-        text.trim_ascii_start().starts_with(b"{").then_some(())?;
-        let envelope: Envelope<'_> = serde_json::from_slice(text).ok()?;
-        let object =
-            |raw: &RawValue| raw.get().starts_with('{').then(|| text.slice_ref(raw.get().as_bytes()));
-        let id = envelope.id.and_then(Id::new);
-        let Some(method) = envelope.method else {
-            let answer = match (envelope.result, envelope.error) {
+        let mut envelope = [const { None }; ENVELOPE_KEYS.len()];
+        for (key, value) in Payload::members_of(text)? {
+            let member = ENVELOPE_KEYS.iter().zip(&mut envelope).find(|(known, _)| **known == key);
+            if member.is_some_and(|(_, member)| member.replace(value).is_some()) {
+                return None;
+            }
+        }
+        let [id, method, params, result, error] =
+            envelope.map(|member| member.filter(|value| **value != "null"));
+        let object = |value: Payload| value.starts_with(b"{").then_some(value);
+        let id = id.map(|id| Json::parse(&id)).transpose().ok()?.and_then(Id::new);
+        let Some(method) = method else {
+            let answer = match (result, error) {
                 (Some(result), None) => Answer::Result(object(result)?),
                 (None, Some(error)) => Answer::Error(object(error)?),
                 _ => return None,
             };
             return Some(ServerMessage::Response { id, answer });
         };
-        let params = envelope.params.map_or(Some(Bytes::from_static(b"{}")), object)?;
+        let method = serde_json::from_slice(&method).ok()?;
+        let params = params.map_or(Some("{}".into()), object)?.into_bytes();
         Some(match id {
             Some(id) => ServerMessage::Request { id, method, params },
             None => ServerMessage::Notification { method, params },

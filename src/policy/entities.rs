@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use cedar_policy_core::ast::{Entity, EntityUID, PartialValue, Value};
+use cedar_policy_core::ast::{Entity, EntityUID, PartialValue, Value, ValueKind};
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::names::{self, ACTION, APP_ROLES, ENDPOINT, GATEWAY, GROUP, SERVER, TOOL};
+use super::rule::Rule;
 use super::server_action::{AREA, NO_FIELDS, REQUEST, ServerAction};
 use crate::catalog::{Catalog, Field, Fields, Shape, Source, Tool};
 use crate::config::{Config, Privileges};
@@ -78,6 +79,20 @@ pub struct Subject {
     pub anchors: Vec<usize>,
     /// Its own entity, and those that its attributes lead to.
     pub entities: Vec<Arc<Entity>>,
+}
+
+/// One copy of each set of grants. Most principals have theirs from a few groups, and a set takes 2 KiB.
+#[derive(Default)]
+pub struct Sets(BTreeSet<Value>);
+
+impl Sets {
+    fn share(&mut self, value: &mut Value) {
+        match self.0.get(value) {
+            Some(shared) => *value = shared.clone(),
+            None if matches!(value.value_kind(), ValueKind::Set(_)) => drop(self.0.insert(value.clone())),
+            None => {}
+        }
+    }
 }
 
 impl Target {
@@ -197,10 +212,15 @@ pub fn build(
     catalog: &Catalog,
     directory: &Directory,
     targets: &Targets,
+    rules: &[Rule],
 ) -> HashMap<EntityUID, Arc<Entity>> {
+    let named =
+        HashSet::<&str>::from_iter(rules.iter().flat_map(Rule::entities_named).map(|uid| uid.eid().as_ref()));
     let mut all = Vec::new();
-    for principal in directory.principals() {
-        all.extend(principal_entities(principal));
+    // A caller's own entities are made at its first call.
+    for principal in directory.principals().iter().filter(|principal| named.contains(principal.id().as_str()))
+    {
+        all.extend(principal_entities(principal, &mut Sets::default()));
     }
     for (name, group) in &config.roster.groups {
         let above = config.roster.groups_of(group).into_iter().map(|group| GROUP.uid(group.clone()));
@@ -231,12 +251,12 @@ pub fn reachable(
     all.get(uid).into_iter().chain(apps).cloned()
 }
 
-pub fn of_principal(principal: &Principal) -> Vec<Arc<Entity>> {
+pub fn of_principal(principal: &Principal, sets: &mut Sets) -> Vec<Arc<Entity>> {
     let principals = [principal].into_iter().chain(principal.acts_for.as_deref());
-    principals.flat_map(principal_entities).map(Arc::new).collect()
+    principals.flat_map(|principal| principal_entities(principal, sets)).map(Arc::new).collect()
 }
 
-fn principal_entities(principal: &Principal) -> [Entity; 2] {
+fn principal_entities(principal: &Principal, sets: &mut Sets) -> [Entity; 2] {
     let apps = APP_ROLES.uid(principal.id().clone());
     let bindings = principal.bindings.iter().map(|key| SERVER.uid(key.clone()).into());
     let mut attributes = vec![
@@ -253,6 +273,7 @@ fn principal_entities(principal: &Principal) -> [Entity; 2] {
     attributes
         .extend(principal.acts_for.as_ref().map(|user| ("acts_for", names::principal_uid(user).into())));
     attributes.extend(privileges(&principal.privileges));
+    attributes.iter_mut().for_each(|(_, value)| sets.share(value));
     let groups = principal.groups.iter().map(|group| GROUP.uid(group.clone()));
     let roles = principal.apps.iter().map(|(app, role)| (app.clone(), PartialValue::from(*role)));
     [

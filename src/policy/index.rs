@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cedar_policy_core::ast::EntityUID;
 use foldhash::HashMap;
 
-use super::entities::{Subject, Target};
+use super::entities::{Sets, Subject, Target};
 use super::names::{self, GROUP};
 use super::rule::Rule;
 use crate::identity::Principal;
@@ -55,7 +55,7 @@ impl Index {
         pairs.collect()
     }
 
-    pub fn subject(&self, principal: &Principal) -> Subject {
+    pub fn subject(&self, principal: &Principal, sets: &mut Sets) -> Subject {
         let uid = names::principal_uid(principal);
         let groups: Vec<EntityUID> = principal.groups.iter().map(|group| GROUP.uid(group.clone())).collect();
         Subject {
@@ -65,7 +65,7 @@ impl Index {
                 .map_or(0, u32::from_be_bytes),
             anchors: self.anchors(groups.iter().chain([&uid])).into_iter().flatten().collect(),
             uid: Arc::new(uid),
-            entities: super::entities::of_principal(principal),
+            entities: super::entities::of_principal(principal, sets),
         }
     }
 

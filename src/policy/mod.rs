@@ -43,7 +43,7 @@ pub use usage::Usage;
 pub use validate::Accepted;
 
 use self::budgets::{Budget, Budgets};
-use self::entities::Targets;
+use self::entities::{Sets, Targets};
 use self::index::Index;
 use crate::catalog::Catalog;
 use crate::config::{Config, Problems, Severity};
@@ -64,12 +64,18 @@ const MAX_REMEMBERED_SUBJECTS: usize = 20_000;
 pub struct Policies {
     rules: Vec<Rule>,
     /// Made on first use.
-    subjects: RwLock<HashMap<Fingerprint, Arc<Subject>>>,
+    subjects: RwLock<Subjects>,
     targets: Targets,
     index: Index,
     budgets: Budgets,
     /// To be given to the next build.
     pub accepted: Accepted,
+}
+
+#[derive(Default)]
+struct Subjects {
+    known: HashMap<Fingerprint, Arc<Subject>>,
+    sets: Sets,
 }
 
 /// The schema in Cedar's own syntax. Policies that do not parse are passed over.
@@ -93,7 +99,7 @@ impl Policies {
         let budgets = budgets::collect(&rules, &mut targets);
         let accepted =
             validate::validate(&rules, &budgets, &mut targets, config, catalog, accepted, problems)?;
-        let all = entities::build(config, catalog, directory, &targets);
+        let all = entities::build(config, catalog, directory, &targets, &rules);
         Some(Policies::linked(rules, targets, budgets, &all, accepted))
     }
 
@@ -112,29 +118,28 @@ impl Policies {
                 (all.get(&*target.resource).cloned(), all.get(&*target.action).cloned());
         }
         for rule in &mut rules {
-            let named = rule.policy.non_scope_constraints().into_iter().flat_map(rule::entities_in);
-            rule.named = named.flat_map(|uid| entities::reachable(uid, all)).collect();
+            rule.named = rule.entities_named().flat_map(|uid| entities::reachable(uid, all)).collect();
         }
         Policies { rules, subjects: RwLock::default(), targets, index, budgets, accepted }
     }
 
     fn subject(&self, principal: &Principal) -> Arc<Subject> {
         let fingerprint = principal.fingerprint();
-        if let Some(subject) = self.subjects.read().get(&fingerprint) {
+        if let Some(subject) = self.subjects.read().known.get(&fingerprint) {
             return Arc::clone(subject);
         }
-        let subject = Arc::new(self.index.subject(principal));
         let mut subjects = self.subjects.write();
-        if subjects.len() >= MAX_REMEMBERED_SUBJECTS {
-            subjects.clear();
+        if subjects.known.len() >= MAX_REMEMBERED_SUBJECTS {
+            *subjects = Subjects::default();
         }
-        subjects.insert(fingerprint, Arc::clone(&subject));
+        let subject = Arc::new(self.index.subject(principal, &mut subjects.sets));
+        subjects.known.insert(fingerprint, Arc::clone(&subject));
         subject
     }
 
     /// It is not remembered, so the principal may be made up.
     pub fn subject_of(&self, principal: &Principal) -> Arc<Subject> {
-        Arc::new(self.index.subject(principal))
+        Arc::new(self.index.subject(principal, &mut Sets::default()))
     }
 
     pub fn rules(&self) -> &[Rule] {

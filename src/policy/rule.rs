@@ -130,6 +130,11 @@ impl Rule {
         self.reads.inner.get(attribute).into_iter().flat_map(|reads| reads.inner.keys())
     }
 
+    /// The entities that its condition names.
+    pub fn entities_named(&self) -> impl Iterator<Item = &EntityUID> {
+        self.policy.non_scope_constraints().into_iter().flat_map(entities_in)
+    }
+
     /// An error that points at one of its annotations.
     pub fn error_at(&self, annotation: &str, message: impl Into<String>) -> Problem {
         Written { policy: &self.policy, file: &self.file }.error(annotation, message)
@@ -242,7 +247,7 @@ impl Scope {
     }
 }
 
-pub fn entities_in(expr: &Expr) -> impl Iterator<Item = &EntityUID> {
+fn entities_in(expr: &Expr) -> impl Iterator<Item = &EntityUID> {
     expr.subexpressions().filter_map(|part| match part.expr_kind() {
         ExprKind::Lit(Literal::EntityUID(uid)) => Some(&**uid),
         _ => None,

@@ -61,7 +61,8 @@ impl WebService {
             }
             let body = read_body(body, self.limits.max_reply_bytes).await?;
             let body = masks().fold(body, |body, mask| mask.json(body));
-            let text = str::from_utf8(&body).map_err(|_| Failure::Malformed("it is not UTF-8 text"))?;
+            let text =
+                simdutf8::basic::from_utf8(&body).map_err(|_| Failure::Malformed("it is not UTF-8 text"))?;
             Ok(BackendReply {
                 status: head.status,
                 text: masks().fold(text.to_owned(), |text, mask| mask.text(&text)),

@@ -12,7 +12,7 @@ use crate::audit::configurations::Parts;
 use crate::catalog::{Catalog, Fields, Shape};
 use crate::config::{Config, Holder, Roster};
 use crate::json::Json;
-use crate::policy::{Policies, names, rule, schema};
+use crate::policy::{Policies, Rule, names, schema};
 
 pub const TARGETS: &str = "targets.json";
 pub const ENTITIES: &str = "entities.json";
@@ -74,12 +74,7 @@ impl Policies {
 
     /// Whether a condition reads a principal by name, whose grants are then part of these policies.
     pub fn name_a_principal(&self) -> bool {
-        let mut named = self
-            .rules
-            .iter()
-            .filter_map(|rule| rule.policy.non_scope_constraints())
-            .flat_map(rule::entities_in);
-        named.any(|uid| {
+        self.rules.iter().flat_map(Rule::entities_named).any(|uid| {
             [&names::AGENT, &names::USER, &names::APP_ROLES].iter().any(|kind| kind.id_of(uid).is_some())
         })
     }

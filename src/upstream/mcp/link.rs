@@ -118,8 +118,7 @@ impl Link {
                 Ok(()) => {
                     let answer = pending.answer().await?;
                     unanswered.id = None;
-                    let (Answer::Result(text) | Answer::Error(text)) = &answer;
-                    crate::load::take_bytes(text.len()).map_err(Failure::NoRoom)?;
+                    crate::load::take_bytes(answer.text().len()).map_err(Failure::NoRoom)?;
                     Attempt::Answered(answer)
                 }
                 Err(failure) => Attempt::NotRun(failure),
@@ -192,13 +191,10 @@ pub fn message(id: u64, call: &Call, is_modern: bool) -> Bytes {
         meta.insert("progressToken", id);
     }
     call.trace.iter().for_each(|trace| trace.add_to_meta(&mut meta));
-    let mut params = Vec::with_capacity(call.params.len() + 256);
-    params.push(b'{');
-    params.extend_from_slice(&call.params);
+    let mut tail = Vec::new();
     if !meta.is_empty() {
-        params.extend_from_slice(if call.params.is_empty() { br#""_meta":"# } else { br#","_meta":"# });
-        Json::from(meta).write(&mut params);
+        tail.extend_from_slice(if call.params.is_empty() { br#""_meta":"# } else { br#","_meta":"# });
+        Json::from(meta).write(&mut tail);
     }
-    params.push(b'}');
-    mcp::request(&id.into(), call.method, &params)
+    mcp::envelope(Some(&id.into()), call.method, &[b"{", &call.params, &tail, b"}"])
 }

@@ -41,12 +41,14 @@ proptest! {
 
     #[test]
     fn masking_finds_a_secret_under_any_escapes_and_changes_nothing_else(
-        secret in r#"S[!-~é]{7,20}"#,
-        escaped in prop::collection::vec(any::<bool>(), 21),
+        secret in r#"S[!-~é]{7,20}|S[ /-9<-Z]{7,20}"#,
+        escaped in prop::collection::vec(prop::bool::weighted(0.15), 21),
+        escapes_slashes in any::<bool>(),
         other in compact_json(),
     ) {
         let spell = |(letter, escaped): (char, &bool)| match escaped {
             true => format!("\\u{:04X}", u32::from(letter)),
+            false if letter == '/' && escapes_slashes => "\\/".to_owned(),
             false => json!(letter).to_string().strip_prefix('"').unwrap().strip_suffix('"').unwrap().to_owned(),
         };
         let spelt: String = secret.chars().zip(&escaped).map(spell).collect();

@@ -3,6 +3,7 @@
 mod budgets;
 mod decisions;
 mod json;
+mod replies;
 mod sql;
 
 use proptest::test_runner::{Config, RngSeed};
