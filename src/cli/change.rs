@@ -1,15 +1,24 @@
-//! What the commands that edit a file have in common.
+//! What the commands that write a file have in common.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use super::{Done, Exit, remark};
 use crate::control::{Operator, Reloaded};
 use crate::store::StoreError;
 
+/// Returns false, and leaves the file alone, if it exists.
+pub fn create(path: &Path, text: &str) -> std::io::Result<bool> {
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    match std::fs::File::create_new(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        file => file?.write_all(text.as_bytes()).map(|()| true),
+    }
+}
+
 /// Replaces the file in one step, so that a reload never sees half of it.
 pub fn save(path: &Path, text: &str) -> std::io::Result<()> {
-    if super::init::create(path, text)? {
+    if create(path, text)? {
         return Ok(());
     }
     let path = path.canonicalize()?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 
-use super::{Done, Error, Format, audit, init, say, serve};
+use super::{Done, Error, Format, audit, change, say, serve};
 use crate::demo::{self, FILES};
 use crate::gateway::Loader;
 use crate::identity::{Link, Proof, Sealed, new_api_key};
@@ -32,7 +32,7 @@ pub async fn run(dir: &Path, options: Options) -> Done {
         .transpose()?;
     let dir = copy.as_ref().map_or(dir, tempfile::TempDir::path);
     if copy.is_some() {
-        FILES.iter().try_for_each(|(name, text)| init::create(&dir.join(name), text).map(drop))?;
+        FILES.iter().try_for_each(|(name, text)| change::create(&dir.join(name), text).map(drop))?;
     }
     let keys = [ASSISTANT, READER, ADMINISTRATOR].map(|id| (id, new_api_key()));
     let [assistant, reader, administrator] = keys.each_ref().map(|(_, (key, _))| key);

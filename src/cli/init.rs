@@ -1,8 +1,8 @@
 //! `init`.
 
-use std::io::{ErrorKind, Write};
 use std::path::Path;
 
+use super::change::create;
 use super::{Done, Exit, say};
 use crate::config::ROSTER_FILE;
 use crate::policy::{STANDARD_FILE, STANDARD_POLICIES};
@@ -58,15 +58,6 @@ pub fn run(dir: &Path, options: &Options) -> Done {
         "`gatewright review` shows who can do what, and `gatewright test` runs your cases in policies/tests/.",
     )?;
     Ok(Exit::Good)
-}
-
-/// Returns false, and leaves the file alone, if it exists.
-pub fn create(path: &Path, text: &str) -> std::io::Result<bool> {
-    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    match std::fs::File::create_new(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        file => file?.write_all(text.as_bytes()).map(|()| true),
-    }
 }
 
 fn key_and_url(text: &str) -> Result<(String, String), &'static str> {

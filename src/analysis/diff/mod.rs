@@ -8,6 +8,7 @@ mod findings;
 mod meters;
 mod questions;
 mod report;
+mod routes;
 mod schemas;
 mod sequence;
 
@@ -22,26 +23,15 @@ use self::changes::ChangedRules;
 use self::findings::Findings;
 use self::meters::Pairing;
 use self::questions::{Cause, Terms, questions};
-use super::proof::{Cast, Schema, Setting, Side, Solver, leave_undecided, unreached};
-use super::{Callable, Progress};
+use self::routes::routes_of;
+use super::Progress;
+use super::proof::{Cast, Setting, Side, Solver, leave_undecided, unreached};
 use crate::catalog::ServerDefinitions;
 use crate::config::Problems;
 use crate::gateway::Snapshot;
 use crate::identity::Principal;
 use crate::json::Json;
 use crate::policy::symbolic::{Residuals, Someone, Term, Who};
-
-/// A callable of the new side on one endpoint, and the same on the old side.
-struct Route<'a> {
-    new: &'a Callable<'a>,
-    way: usize,
-    schema: Schema,
-    /// With the position of the endpoint.
-    old: Option<(&'a Callable<'a>, usize)>,
-    /// The old schema, if the new one may accept more.
-    narrower: Option<Schema>,
-    is_changed: bool,
-}
 
 /// A principal as each side sees them.
 struct Party<'a> {
@@ -160,50 +150,6 @@ fn listed(snapshots: [&Snapshot; 2]) -> Vec<Party<'_>> {
         Some(Party { cast: Cast::Listed(id), old: old.map(known), new: known(new), is_changed })
     });
     parties.collect()
-}
-
-/// Endpoints that neither a policy nor a schema tells apart are one route.
-fn routes_of<'a>(
-    callable: &'a Callable<'a>,
-    [old, new]: [&'a Side<'a>; 2],
-    [gone, added]: &[ChangedRules<'_>; 2],
-) -> Vec<Route<'a>> {
-    let before = old.callables.get(&callable.name);
-    let sides = [(new, Some(callable), added), (old, before, gone)]
-        .into_iter()
-        .filter_map(|(side, callable, changed)| Some((side, callable?, changed)));
-    let (mut is_changed, mut reads_endpoint) =
-        (before.is_none_or(|before| !before.target.is_same_as(callable.target)), false);
-    for (side, callable, changed) in sides {
-        is_changed |= callable.target.counted_by.iter().any(|id| changed.has(id));
-        for rule in side.snapshot.policies.rules_on(callable.target) {
-            is_changed |= changed.has(&rule.id);
-            reads_endpoint |= rule.attributes.has("endpoint");
-        }
-    }
-    let mut routes = Vec::<Route<'a>>::new();
-    for (way, key) in callable.endpoints.iter().enumerate() {
-        let old =
-            before.and_then(|before| Some((before, before.endpoints.iter().position(|one| one == key)?)));
-        let schema = Schema::of(callable, way);
-        let narrower = old
-            .map(|(before, way)| Schema::of(before, way))
-            .filter(|before| !schemas::is_within(&schema, before));
-        let is_alike = |other: &Route<'_>| {
-            other.schema == schema && other.narrower == narrower && other.old.is_some() == old.is_some()
-        };
-        if reads_endpoint || !routes.iter().any(is_alike) {
-            routes.push(Route {
-                is_changed: is_changed || old.is_none() || narrower.is_some(),
-                new: callable,
-                way,
-                schema,
-                old,
-                narrower,
-            });
-        }
-    }
-    routes
 }
 
 /// The endpoints that take in a server, each with what it is limited to.

@@ -1,17 +1,20 @@
 //! What `diff` and `prove` share: from conditions to the solver, and from its answer to a real call.
 
+mod casting;
 mod domain;
 mod example;
 mod instance;
 mod schema;
 mod search;
+mod side;
 mod solver;
 
 pub use domain::{Cast, Setting, holds_nothing};
-pub use example::{Example, Side};
+pub use example::Example;
 pub use instance::{Want, Wanted};
 pub use schema::Schema;
 pub use search::{Found, Question};
+pub use side::Side;
 pub use solver::{Model, Solver};
 
 use serde::Serialize;
