@@ -85,12 +85,15 @@ impl<'a> Callables<'a> {
         self.all.get(*self.by_name.get(name)?)
     }
 
+    /// The same, and `unknown_tool` by that name.
+    pub fn get_or_unknown(&self, name: &str) -> Option<&Callable<'a>> {
+        self.get(name).or(self.unknown.as_ref().filter(|unknown| unknown.name == name))
+    }
+
     /// By its own name, or by one under which an endpoint offers it. Returns the position of that endpoint too.
     pub fn find(&self, name: &str, endpoint: Option<&str>) -> Result<(&Callable<'a>, usize), String> {
         let is_there = |key: &SmolStr| endpoint.is_none_or(|wanted| key == wanted);
-        if let Some(callable) =
-            self.get(name).or(self.unknown.as_ref().filter(|unknown| unknown.name == name))
-        {
+        if let Some(callable) = self.get_or_unknown(name) {
             let position = callable.endpoints.iter().position(is_there);
             let elsewhere = || format!("`{name}` is offered only on {}", callable.endpoints.join(", "));
             return position.map(|position| (callable, position)).ok_or_else(elsewhere);
@@ -110,5 +113,12 @@ impl<'a> Callables<'a> {
                 Err(super::no_such("tool", name, self.by_name.keys().map(SmolStr::as_str).chain(offers)))
             }
         }
+    }
+}
+
+impl Callable<'_> {
+    /// The endpoint at this position, as a list of one.
+    pub fn only_endpoint(&self, way: usize) -> &[SmolStr] {
+        self.endpoints.get(way..=way).unwrap_or_default()
     }
 }

@@ -72,9 +72,7 @@ impl Explanation {
         let is_permit = |one: &Evaluation| one.policy.effect == "permit" && !one.shadow;
         let decides = |one: &Evaluation| match allowed {
             true => is_permit(one) && one.outcome == Outcome::Holds,
-            false => causes
-                .iter()
-                .any(|cause| !cause.lacks_permit && cause.policy.as_ref() == Some(&one.policy.id)),
+            false => causes.iter().any(|cause| cause.refuser() == Some(&one.policy.id)),
         };
         let (deciding, mut others): (Vec<_>, Vec<_>) =
             slice.evaluations(facts, arguments).into_iter().partition(decides);

@@ -13,7 +13,7 @@ pub mod testing;
 
 pub use call::{Call, MadeUp, Token};
 pub use callable::{Callable, Callables};
-pub use explain::{Explanation, Refusal, explain};
+pub use explain::{Explanation, explain};
 pub use simulator::{Answer, Simulator};
 
 /// Told how many steps are done, and of how many.

@@ -64,10 +64,7 @@ impl<'a> Simulator<'a> {
                     .filter(|request| request.status == Status::Waiting),
                 policies: match ruling.verdict {
                     Ok(allowed) => allowed.into_permits(),
-                    Err(causes) => causes
-                        .into_iter()
-                        .filter_map(|cause| cause.policy.filter(|_| !cause.lacks_permit))
-                        .collect(),
+                    Err(causes) => causes.iter().filter_map(Cause::refuser).cloned().collect(),
                 },
             }
         })

@@ -25,8 +25,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 pub use access::{
-    AdminSettings, ClientCertificates, ConsoleSettings, PrincipalType, TlsSettings, VaultSettings,
-    is_safe_url,
+    ClientCertificates, ConsoleSettings, PrincipalType, TlsSettings, VaultSettings, is_safe_url,
 };
 pub use audit::{AuditSettings, StreamFormat};
 pub use credentials::{ApiKey, CertificateId, KeyDigest, KeyTerms};

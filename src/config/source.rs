@@ -133,16 +133,24 @@ impl Place {
         self.file.plain_json()
     }
 
+    pub fn line(&self) -> usize {
+        self.file.line_of(self.span().start)
+    }
+
     pub fn error(&self, message: impl Into<String>) -> Problem {
-        let span = match self.file.name.ends_with(".toml") {
-            true => self.file.toml_span(&self.path),
-            false => self.file.json_span(&self.path),
-        };
-        Problem::new(&self.file, span.unwrap_or(0..0), message)
+        Problem::new(&self.file, self.span(), message)
     }
 
     pub fn warning(&self, message: impl Into<String>) -> Problem {
         self.error(message).severity(Severity::Warning)
+    }
+
+    fn span(&self) -> Range<usize> {
+        let span = match self.file.name.ends_with(".toml") {
+            true => self.file.toml_span(&self.path),
+            false => self.file.json_span(&self.path),
+        };
+        span.unwrap_or(0..0)
     }
 }
 

@@ -78,6 +78,11 @@ impl Cause {
         self.rank == Rank::Schema
     }
 
+    /// The policy that refuses, which a permit that only came nearest is not.
+    pub fn refuser(&self) -> Option<&SmolStr> {
+        self.policy.as_ref().filter(|_| !self.lacks_permit)
+    }
+
     pub fn is_over_rate(&self) -> bool {
         self.rank == Rank::Rate
     }

@@ -88,7 +88,7 @@ async fn compare(snapshots: [&Snapshot; 2], solver: &mut Solver, progress: Progr
     {
         progress(done, total);
         done += 1;
-        let endpoint = route.new.endpoints.get(route.way..=route.way).unwrap_or_default();
+        let endpoint = route.new.only_endpoint(route.way);
         let (who, admitted) = &party.new;
         let conditions = new_residuals.conditions(who, route.new.target, endpoint);
         if conditions.permitted().is(false) {
@@ -120,17 +120,7 @@ async fn compare(snapshots: [&Snapshot; 2], solver: &mut Solver, progress: Progr
 
     let mut report = findings.into_report();
     let has_changed_grants = parties.iter().any(|party| party.is_changed);
-    for key in unreached(now).chain(unreached(before).filter(|key| now.config.servers.contains_key(*key))) {
-        let mut changed = rules.iter().flat_map(ChangedRules::iter);
-        let [was, is] = snapshots
-            .map(|side| (side.config.servers.get(key).map(|server| &server.value), offering(side, key)));
-        if has_changed_grants || was != is || changed.any(|rule| rule.may_cover_tools_of(key, &now.config)) {
-            let why = format!(
-                "the change may touch the tools of `{key}`, which are not known; commit the lock file that `gatewright pin` writes"
-            );
-            leave_undecided(&mut report.undecided, why, None);
-        }
-    }
+    doubt_unknown_tools(&mut report, snapshots, &rules, has_changed_grants);
     report.describe(&rules, &old.renamed);
     report.notes.extend(meters.notes.iter().cloned().chain(changes::unjudged(&before.config, &now.config)));
     let is_about_pins =
@@ -150,6 +140,27 @@ fn listed(snapshots: [&Snapshot; 2]) -> Vec<Party<'_>> {
         Some(Party { cast: Cast::Listed(id), old: old.map(known), new: known(new), is_changed })
     });
     parties.collect()
+}
+
+/// Nothing is proven of a server whose tools are not known, unless the change cannot touch them.
+fn doubt_unknown_tools(
+    report: &mut Report,
+    snapshots: [&Snapshot; 2],
+    rules: &[ChangedRules<'_>; 2],
+    has_changed_grants: bool,
+) {
+    let [before, now] = snapshots;
+    for key in unreached(now).chain(unreached(before).filter(|key| now.config.servers.contains_key(*key))) {
+        let mut changed = rules.iter().flat_map(ChangedRules::iter);
+        let [was, is] = snapshots
+            .map(|side| (side.config.servers.get(key).map(|server| &server.value), offering(side, key)));
+        if has_changed_grants || was != is || changed.any(|rule| rule.may_cover_tools_of(key, &now.config)) {
+            let why = format!(
+                "the change may touch the tools of `{key}`, which are not known; commit the lock file that `gatewright pin` writes"
+            );
+            leave_undecided(&mut report.undecided, why, None);
+        }
+    }
 }
 
 /// The endpoints that take in a server, each with what it is limited to.

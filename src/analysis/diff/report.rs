@@ -70,8 +70,7 @@ impl Decision {
             let permits = arguments
                 .filter(|_| causes.is_empty())
                 .and_then(|arguments| slice.decide(facts, Ok(arguments)).ok());
-            let refusers =
-                causes.iter().filter(|cause| !cause.lacks_permit).filter_map(|cause| cause.policy.clone());
+            let refusers = causes.iter().filter_map(Cause::refuser).cloned();
             Decision::new(
                 causes,
                 permits.map_or_else(|| refusers.collect(), |allowed| allowed.into_permits()),
@@ -134,12 +133,9 @@ impl Widening {
                     if principals.is_empty() { "such callers".into() } else { some_of(principals.iter()) };
                 format!("the same for {who} on {}", some_of(tools.iter().copied()))
             }));
-            lines.extend(
-                groups
-                    .len()
-                    .checked_sub(GROUPS_SHOWN + 1)
-                    .map(|_| "and for more, which --format json lists".into()),
-            );
+            if groups.len() > GROUPS_SHOWN {
+                lines.push("and for more, which --format json lists".into());
+            }
         }
         lines
     }

@@ -70,7 +70,10 @@ impl<'a> Maker<'a> {
                     ("integer", (_, None)) => (i128::from(i64::MAX) + 1).to_string(),
                     ("integer", _) => (i128::from(i64::MIN) - 1).to_string(),
                     (_, (least, most)) => {
-                        format!("{}.00001", least.or(most.map(|most| most - ONE)).unwrap_or(ONE) / ONE)
+                        format!(
+                            "{}.00001",
+                            least.or(most.map(|most| most.saturating_sub(ONE))).unwrap_or(ONE) / ONE
+                        )
                     }
                 };
                 Json::parse(text.as_bytes()).unwrap_or_default()

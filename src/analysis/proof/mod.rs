@@ -47,9 +47,9 @@ pub fn unreached(snapshot: &crate::gateway::Snapshot) -> impl Iterator<Item = &S
 impl std::fmt::Display for Undecided {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.write_str(&self.why)?;
-        self.tools
-            .iter()
-            .take(1)
-            .try_for_each(|_| write!(formatter, " (on {})", super::some_of(self.tools.iter())))
+        if !self.tools.is_empty() {
+            write!(formatter, " (on {})", super::some_of(self.tools.iter()))?;
+        }
+        Ok(())
     }
 }

@@ -31,12 +31,7 @@ impl<'a> Side<'a> {
     /// The error is why the call would not get as far as the policies.
     pub fn call(&'a self, example: &Example) -> Result<Call<'a>, &'static str> {
         let (config, id) = (&self.snapshot.config, &example.principal);
-        let callable = self.callables.get(&example.tool).or(self
-            .callables
-            .unknown
-            .as_ref()
-            .filter(|one| one.name == example.tool));
-        let callable = callable.ok_or("it does not exist")?;
+        let callable = self.callables.get_or_unknown(&example.tool).ok_or("it does not exist")?;
         let way = callable
             .endpoints
             .iter()

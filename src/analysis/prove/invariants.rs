@@ -6,11 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::Route;
+use super::{Route, comes_to};
 use crate::analysis::Progress;
 use crate::analysis::proof::{
     Cast, Example, Question, Setting, Side, Solver, Undecided, holds_nothing, leave_undecided, unreached,
 };
+use crate::gateway::Snapshot;
 use crate::policy::symbolic::{Clause, Conditions, Population, Residuals, Someone, Term, Who, caller};
 use crate::policy::{Citation, Outcome, Readings, Rule};
 
@@ -76,30 +77,7 @@ pub async fn check<'a>(
     let members = Vec::from_iter(
         config.roster.groups.keys().map(|name| (name, Someone::member_of(name, &config.roster))),
     );
-    let certain = |cast, who| Party {
-        cast,
-        who,
-        admitted: Term::of(true),
-        only_token: false,
-        at_worst: Status::Broken,
-    };
-    let unknown = || Party {
-        admitted: anyone.admitted.clone(),
-        ..certain(Cast::Anyone(&population), Who::Someone(&anyone))
-    };
-    let enabled = snapshot
-        .directory
-        .principals()
-        .iter()
-        .filter(|one| config.roster.holder(one.id()).is_some_and(|(_, holder)| !holder.disabled));
-    let mut parties = Vec::from_iter(
-        enabled.map(|one| certain(Cast::Listed(one.id()), Who::Known(policies.subject_of(one)))),
-    );
-    parties.extend(members.iter().map(|(name, member)| certain(Cast::Member(name), Who::Someone(member))));
-    parties.extend((!side.takes_any_token).then(|| Party { only_token: true, ..unknown() }));
-    parties
-        .push(Party { at_worst: if for_anyone { Status::Broken } else { Status::HoldsToday }, ..unknown() });
-
+    let parties = parties(side, &members, &population, &anyone, for_anyone);
     let routes = Vec::from_iter(routes.iter().filter(|route| {
         route.callable.name != "unknown_tool"
             && policies.rules_on(route.callable.target).any(Rule::is_invariant)
@@ -111,14 +89,7 @@ pub async fn check<'a>(
     {
         progress(done, parties.len() * routes.len());
         let conditions = residuals.conditions(&party.who, route.callable.target, route.endpoint());
-        let setting = Setting {
-            side,
-            cast: party.cast,
-            callable: route.callable,
-            way: route.way,
-            schema: &route.schema,
-            now,
-        };
+        let setting = route.setting(side, party.cast, now);
         for clause in conditions.shadows.iter().filter(|clause| !clause.holds.cannot_hold()) {
             let Some(result) =
                 results.get_mut(&clause.rule.id).filter(|result| result.status < party.at_worst)
@@ -160,6 +131,41 @@ pub async fn check<'a>(
     results
 }
 
+/// Those who exist today come first, since what they break needs no asking about anyone else.
+fn parties<'a>(
+    side: &'a Side<'a>,
+    members: &'a [(&'a SmolStr, Someone)],
+    population: &'a Population,
+    anyone: &'a Someone,
+    for_anyone: bool,
+) -> Vec<Party<'a>> {
+    let Snapshot { config, directory, policies, .. } = side.snapshot;
+    let certain = |cast, who| Party {
+        cast,
+        who,
+        admitted: Term::of(true),
+        only_token: false,
+        at_worst: Status::Broken,
+    };
+    let unknown = || Party {
+        admitted: anyone.admitted.clone(),
+        ..certain(Cast::Anyone(population), Who::Someone(anyone))
+    };
+    let enabled = directory
+        .principals()
+        .iter()
+        .filter(|one| config.roster.holder(one.id()).is_some_and(|(_, holder)| !holder.disabled));
+    let mut parties = Vec::from_iter(
+        enabled.map(|one| certain(Cast::Listed(one.id()), Who::Known(policies.subject_of(one)))),
+    );
+    parties.extend(members.iter().map(|(name, member)| certain(Cast::Member(name), Who::Someone(member))));
+    parties.extend((!side.takes_any_token).then(|| Party { only_token: true, ..unknown() }));
+    parties
+        .push(Party { at_worst: if for_anyone { Status::Broken } else { Status::HoldsToday }, ..unknown() });
+
+    parties
+}
+
 fn breach(
     invariant: &Clause<'_>,
     conditions: &Conditions<'_>,
@@ -195,13 +201,8 @@ async fn search(
 ) -> Result<Option<Example>, String> {
     let breaks = |example: &Example, readings: Option<&Readings>| {
         let tried = setting.side.trial(example, readings, |slice, facts, arguments, causes| {
-            let matches = || {
-                slice
-                    .evaluations(facts, arguments)
-                    .iter()
-                    .any(|one| one.policy.id == invariant.id && one.outcome == Outcome::Holds)
-            };
-            arguments.is_some() && causes.is_empty() != invariant.is_permit() && matches()
+            causes.is_empty() != invariant.is_permit()
+                && comes_to(Outcome::Holds, invariant, slice, facts, arguments)
         });
         tried == Ok(true)
     };

@@ -7,11 +7,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use smol_str::SmolStr;
 
-use super::Route;
+use super::{Route, comes_to};
 use crate::analysis::Progress;
-use crate::analysis::proof::{
-    Cast, Example, Question, Setting, Side, Solver, Undecided, leave_undecided, unreached,
-};
+use crate::analysis::proof::{Cast, Example, Question, Side, Solver, Undecided, leave_undecided, unreached};
+use crate::gateway::Snapshot;
 use crate::policy::symbolic::{Clause, Population, Residuals, Someone, Term, Who};
 use crate::policy::{Citation, Outcome, Readings, Rule, STANDARD_POLICIES};
 
@@ -58,14 +57,7 @@ pub async fn check<'a>(
         progress(done, routes.len());
         let conditions =
             residuals.conditions(&Who::Someone(&anyone), route.callable.target, route.endpoint());
-        let setting = Setting {
-            side,
-            cast: Cast::Anyone(&population),
-            callable: route.callable,
-            way: route.way,
-            schema: &route.schema,
-            now,
-        };
+        let setting = route.setting(side, Cast::Anyone(&population), now);
         let (least, fresh): (Vec<_>, Vec<_>) =
             conditions.budgets.iter().map(|metered| metered.bounds().into()).unzip();
         let ask = |holds: &Term, fails: Term| {
@@ -83,14 +75,9 @@ pub async fn check<'a>(
             };
             if record.error.is_none() && holds.can_fail() {
                 let errors = |example: &Example, readings: Option<&Readings>| {
-                    let evaluations = side.trial(example, readings, |slice, facts, arguments, _| {
-                        arguments.map(|_| slice.evaluations(facts, arguments))
-                    });
-                    evaluations
-                        .into_iter()
-                        .flatten()
-                        .flatten()
-                        .any(|one| one.policy.id == rule.id && one.outcome == Outcome::Errors)
+                    side.trial(example, readings, |slice, facts, arguments, _| {
+                        comes_to(Outcome::Errors, rule, slice, facts, arguments)
+                    }) == Ok(true)
                 };
                 let found =
                     super::witness(&ask(&Term::of(true), holds.succeeds()), &setting, solver, &errors).await;
@@ -121,12 +108,18 @@ pub async fn check<'a>(
         }
     }
 
+    flaws_in(side.snapshot, records)
+}
+
+/// In the order of the files.
+fn flaws_in<'a>(snapshot: &'a Snapshot, mut records: BTreeMap<&'a SmolStr, Record<'a>>) -> Vec<Lint> {
+    let Snapshot { config, policies, .. } = snapshot;
     let mut lints = Vec::<Lint>::new();
     for rule in policies.rules().iter().rev() {
         let Record { error, rivals } = records.remove(&rule.id).unwrap_or_default();
         let lint = |flaw, by, call| Lint { policy: rule.citation(), flaw, by, call };
         let is_known_in_full =
-            !is_exempt(rule) && !unreached(side.snapshot).any(|key| rule.may_cover_tools_of(key, config));
+            !is_exempt(rule) && !unreached(snapshot).any(|key| rule.may_cover_tools_of(key, config));
         // Of two that shadow each other, only the later is named.
         let is_spared = |rival: &&Rule| {
             lints

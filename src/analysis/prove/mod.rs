@@ -3,15 +3,17 @@
 mod invariants;
 mod lints;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 pub use invariants::{Invariant, Status};
 pub use lints::{Flaw, Lint};
 
 use super::Progress;
-use super::proof::{Example, Found, Question, Schema, Setting, Side, Solver, Undecided};
+use super::proof::{Cast, Example, Found, Question, Schema, Setting, Side, Solver, Undecided};
 use crate::gateway::Snapshot;
-use crate::policy::Readings;
+use crate::json::Json;
+use crate::policy::{Facts, Outcome, Readings, Rule, Slice};
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -58,7 +60,11 @@ pub async fn prove(
 
 impl Route<'_> {
     fn endpoint(&self) -> &[smol_str::SmolStr] {
-        self.callable.endpoints.get(self.way..=self.way).unwrap_or_default()
+        self.callable.only_endpoint(self.way)
+    }
+
+    fn setting<'s>(&'s self, side: &'s Side<'s>, cast: Cast<'s>, now: Timestamp) -> Setting<'s> {
+        Setting { side, cast, callable: self.callable, way: self.way, schema: &self.schema, now }
     }
 }
 
@@ -134,4 +140,19 @@ async fn witness(
         }
         Found::Unknown(why) => Err(why),
     }
+}
+
+fn comes_to(
+    outcome: Outcome,
+    rule: &Rule,
+    slice: &Slice<'_>,
+    facts: &Facts<'_>,
+    arguments: Option<&Json>,
+) -> bool {
+    // An example whose arguments are not valid shows nothing.
+    arguments.is_some()
+        && slice
+            .evaluations(facts, arguments)
+            .iter()
+            .any(|one| one.policy.id == rule.id && one.outcome == outcome)
 }

@@ -14,7 +14,7 @@ use crate::audit::{ChainId, Outcome, Row, event};
 use crate::gateway::Snapshot;
 use crate::keyring::Keyring;
 use crate::meter::{Approval, Meters, RateClock, Rates, Status, Sweep, Tab, millis};
-use crate::policy::{Cause, Given, Purpose, Question, reason};
+use crate::policy::{Cause, Given, Purpose, Question, Ruling, Slice, reason};
 
 /// The outcomes after which a call's charges were given back.
 const NEVER_LEFT: [&str; 5] =
@@ -201,22 +201,7 @@ impl<'a> Replay<'a> {
             purpose: Purpose::Attempt,
             settings: &candidate.config.settings,
         };
-        let mut ruling = slice.rule(&question, &rates, &self.meters);
-        if let Some((request, _)) = ruling.request.take() {
-            self.meters.lock().approvals.remove(&request);
-            // Whoever approved it then would do so again.
-            if details.approver.is_some() {
-                self.meters
-                    .lock()
-                    .approvals
-                    .put(Arc::new(Approval { status: Status::Approved, ..(*request).clone() }));
-                ruling = slice.rule(
-                    &question,
-                    &Rates::new([].into_iter(), None, &RateClock::Manual(self.clock.clone())),
-                    &self.meters,
-                );
-            }
-        }
+        let mut ruling = self.rule(&slice, &question, &rates, details.approver.is_some());
         let (tab, cause) = (std::mem::take(&mut ruling.tab), ruling.causes().first().cloned());
         if was_allowed && !tab.is_empty() && row.entry.event_type == event::CALL_AUTHORIZED {
             self.in_flight.insert((row.chain, row.seq), tab);
@@ -247,5 +232,20 @@ impl<'a> Replay<'a> {
                 )
             }),
         }
+    }
+
+    /// Whoever approved a call then would do so again. No request is left waiting.
+    fn rule(&self, slice: &Slice<'_>, question: &Question<'_>, rates: &Rates, was_approved: bool) -> Ruling {
+        let mut ruling = slice.rule(question, rates, &self.meters);
+        let Some((request, _)) = ruling.request.take() else { return ruling };
+        self.meters.lock().approvals.remove(&request);
+        if !was_approved {
+            return ruling;
+        }
+        let approval = Approval { status: Status::Approved, ..(*request).clone() };
+        self.meters.lock().approvals.put(Arc::new(approval));
+        // The call has taken its tokens already.
+        let no_rates = Rates::new([].into_iter(), None, &RateClock::Manual(self.clock.clone()));
+        slice.rule(question, &no_rates, &self.meters)
     }
 }

@@ -33,7 +33,7 @@ impl LastUse {
     }
 
     /// Only what was allowed is a use.
-    pub fn note(&mut self, Row { timestamp, entry, .. }: Row) {
+    fn note(&mut self, Row { timestamp, entry, .. }: Row) {
         self.span = Some(
             self.span
                 .map_or((timestamp, timestamp), |(first, last)| (first.min(timestamp), last.max(timestamp))),

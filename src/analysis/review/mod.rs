@@ -15,7 +15,7 @@ use smol_str::SmolStr;
 
 pub use grants::Grant;
 pub use last_use::LastUse;
-pub use summary::{Limit, Summary};
+pub use summary::Summary;
 pub use verdict::{Access, Verdict};
 
 use self::grants::{Held, Needs};
@@ -89,19 +89,8 @@ pub struct UnusedGrant {
     pub last_used: Option<Timestamp>,
 }
 
-#[derive(Serialize)]
-pub struct Report {
-    pub summary: Summary,
-    pub rows: Vec<Row>,
-}
-
-/// The selected part of the matrix, whole. The error names a filter that matches nothing.
-pub fn review(snapshot: &Snapshot, filter: &Filter, last_use: Option<&LastUse>) -> Result<Report, String> {
-    let review = Review::new(snapshot, filter, last_use)?;
-    Ok(Report { summary: review.summary(), rows: review.rows().collect() })
-}
-
 impl<'a> Review<'a> {
+    /// The error names a filter that matches nothing.
     pub fn new(
         snapshot: &'a Snapshot,
         filter: &Filter,

@@ -70,7 +70,7 @@ pub fn test(snapshot: &Snapshot, files: &[Arc<SourceFile>], filters: &[String]) 
             let mut run = Run::new(snapshot, &callables, case);
             let Some(failure) = problems.take(run.test(case, &place)) else { continue };
             covered.extend(run.decided.into_iter().filter(|_| failure.is_none()));
-            tests.push(Tested { name, file: source.name.clone(), line: place.error("").line, failure });
+            tests.push(Tested { name, file: source.name.clone(), line: place.line(), failure });
         }
     }
     problems.stop_on_error()?;

@@ -61,7 +61,7 @@ impl<'a> Run<'a> {
         }
         for (step, place) in steps {
             if let Some(message) = self.step(&step).map_err(|fault| place.error(fault))? {
-                return Ok(Some(Failure { line: place.error("").line, message }));
+                return Ok(Some(Failure { line: place.line(), message }));
             }
         }
         Ok(None)
@@ -121,7 +121,7 @@ impl<'a> Run<'a> {
                 return Ok(Some(format!(
                     "{which}expected {}, but it was {}",
                     expectation(expected, step),
-                    self.told(&answer)
+                    self.describe(&answer)
                 )));
             }
             self.decided.extend(answer.policies.into_iter().chain(answer.shadowed));
@@ -133,7 +133,7 @@ impl<'a> Run<'a> {
         Ok(None)
     }
 
-    fn told(&self, answer: &Answer) -> String {
+    fn describe(&self, answer: &Answer) -> String {
         let rules = self.snapshot.policies.rules().iter().filter(|rule| answer.policies.contains(&rule.id));
         let by = rules
             .map(|rule| format!(" by {}", rule.citation()))

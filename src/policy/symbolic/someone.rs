@@ -125,7 +125,7 @@ impl Someone {
         let given = |unknown, value: &SmolStr, holder: Holder| {
             Source::new(Some((unknown, value.clone())), &holder, roster)
         };
-        let member = |group: &SmolStr| Holder { groups: vec![group.clone()], ..Holder::default() };
+
         let listed = || population.by_token.iter().filter_map(|id| Some((id, roster.holder(id)?)));
 
         let mut sources = Vec::new();
@@ -171,8 +171,7 @@ impl Someone {
 
     /// A member of the group who holds nothing else, and whose credential is not an issuer's token.
     pub fn member_of(group: &SmolStr, roster: &Roster) -> Someone {
-        let sources =
-            vec![Source::new(None, &Holder { groups: vec![group.clone()], ..Holder::default() }, roster)];
+        let sources = vec![Source::new(None, &member(group), roster)];
         let caller = Person { sources, ..Person::default() };
         Someone { caller, user: Person::default(), has_token: Term::of(false), admitted: Term::of(true) }
     }
@@ -224,6 +223,10 @@ impl Source {
     pub fn applies(&self) -> Term {
         self.test.as_ref().map_or(Term::of(true), |(unknown, value)| is_among(unknown, vec![value]))
     }
+}
+
+fn member(group: &SmolStr) -> Holder {
+    Holder { groups: vec![group.clone()], ..Holder::default() }
 }
 
 fn claim(issuer: &str, group: &str) -> SmolStr {

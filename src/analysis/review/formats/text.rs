@@ -56,7 +56,10 @@ pub fn text(
         }
     }
     for (heading, limits) in [("Limits that bind everyone:", &summary.limits), ("Meters:", &summary.meters)] {
-        limits.iter().take(1).try_for_each(|_| line("").and_then(|()| line(heading)))?;
+        if !limits.is_empty() {
+            line("")?;
+            line(heading)?;
+        }
         limits.iter().try_for_each(|limit| line(&format!("  {}: {}", limit.policy, limit.text)))?;
     }
     line("")?;
