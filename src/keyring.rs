@@ -45,7 +45,7 @@ impl Keyring {
         if let Some(keyring) = Keyring::read(dir, store).await? {
             return Ok(keyring);
         }
-        let keyring = Keyring::throwaway();
+        let keyring = Keyring(random_bytes());
         store.commit(&[keyring.sealed_for(dir)?].into()).await?;
         Ok(keyring)
     }

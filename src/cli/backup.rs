@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Done, Exit, audit, connect, progress, require_gateway_directory, say};
 use crate::audit::event;
-use crate::control::{Operator, backup, shared};
+use crate::control::{Operator, backup, has_database, shared};
 
 pub async fn backup(dir: &Path, to: &Path) -> Done {
     if to.exists() {
@@ -24,7 +24,7 @@ pub async fn backup(dir: &Path, to: &Path) -> Done {
 }
 
 pub async fn restore(dir: &Path, from: &Path) -> Done {
-    if !backup::is_backup(from) {
+    if !has_database(from) {
         return Err(format!("{} is not a folder that `gatewright backup` wrote", from.display()).into());
     }
     require_gateway_directory(dir)?;

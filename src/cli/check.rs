@@ -3,11 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Done, Error, Exit, Format, remark, say, stored};
+use super::{Done, Error, Exit, Format, loader, remark, say, stored};
 use crate::config::{Problems, Settings, Severity};
 use crate::control::{Operator, Reloaded};
-use crate::gateway::{Ask, Known, LoadError, Loader, Snapshot};
-use crate::upstream::Environment;
+use crate::gateway::{Ask, Known, LoadError, Snapshot};
 
 /// How long a server gets to list its tools. After that, what it listed before is used.
 pub const PATIENCE: Ask = Ask::UnlessLocked(Duration::from_secs(10));
@@ -48,7 +47,7 @@ pub async fn check(dir: &Path, format: Format) -> Done {
 /// The schema is most wanted while a policy does not validate, so it is printed then too.
 pub async fn schema(dir: &Path) -> Done {
     let known = stored(dir).await?;
-    let schema = Loader::new(dir.to_owned(), Environment::default()).schema(known, PATIENCE).await?;
+    let schema = loader(dir).schema(known, PATIENCE).await?;
     say(schema.trim_end())?;
     Ok(Exit::Good)
 }
@@ -72,7 +71,7 @@ pub async fn reload(dir: &Path) -> Done {
 async fn load(dir: &Path) -> Result<Result<(Snapshot, Problems), Problems>, Error> {
     // Invalid settings name no store, and the load then reports them with the faults of the other files.
     let known = if Settings::load(dir).is_ok() { stored(dir).await? } else { Known::default() };
-    match Loader::new(dir.to_owned(), Environment::default()).load(known, None, PATIENCE).await {
+    match loader(dir).load(known, None, PATIENCE).await {
         Ok(loaded) => Ok(Ok(loaded)),
         Err(LoadError::Invalid(problems)) => Ok(Err(problems)),
         Err(error) => Err(error.into()),

@@ -26,7 +26,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use self::output::{progress, remark, say, show};
 use crate::control::Operator;
-use crate::gateway::{Known, LoadError};
+use crate::gateway::{Known, LoadError, Loader};
 use crate::store::StoreError;
 use crate::terminal::visible;
 
@@ -140,7 +140,9 @@ type Done = Result<Exit, Error>;
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let log_format = cli.log_format;
-    cli.store.clone().filter(|url| !url.is_empty()).into_iter().for_each(crate::control::shared::choose);
+    if let Some(url) = cli.store.clone().filter(|url| !url.is_empty()) {
+        crate::control::shared::choose(url);
+    }
     crate::telemetry::start_logging(log_format == Format::Json);
 
     // With one core, a work-stealing scheduler only costs.
@@ -193,6 +195,11 @@ async fn connect(dir: &Path) -> Result<Operator, Error> {
 fn require_gateway_directory(dir: &Path) -> Result<(), Error> {
     let fault = || format!("{} is not a gateway directory", dir.display()).into();
     dir.join("policies").exists().then_some(()).ok_or_else(fault)
+}
+
+/// With the environment of this process.
+fn loader(dir: &Path) -> Loader {
+    Loader::new(dir.to_owned(), Default::default())
 }
 
 /// The part of the configuration that is in the store.

@@ -5,19 +5,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::change::{apply, save};
-use super::{Done, Exit, remark, say, stored, visible};
+use super::{Done, Exit, loader, remark, say, stored, visible};
 use crate::audit::event;
 use crate::catalog::{Definition, Standing, Status};
 use crate::config::{LOCK_FILE, Lock};
-use crate::gateway::{Ask, Loader, Survey};
+use crate::gateway::{Ask, Survey};
 use crate::json::Json;
-use crate::upstream::{Environment, Health};
+use crate::upstream::Health;
 
 const PATIENCE: Ask = Ask::Everyone(Duration::from_mins(1));
 
 pub async fn run(dir: &Path, yes: bool) -> Done {
     let known = stored(dir).await?;
-    let survey = Loader::new(dir.to_owned(), Environment::default()).survey(known, None, PATIENCE).await?;
+    let survey = loader(dir).survey(known, None, PATIENCE).await?;
     let Survey { config, upstreams, mut known, problems, .. } = survey;
     remark(problems.render());
     // A server that does not answer now keeps the pins that it has.

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::audit::{FactsKeyFile, Source};
-use super::{Done, Error, Exit, Format, connect, say, visible};
+use super::{Done, Error, Exit, Format, connect, loader, say, visible};
 use crate::analysis::Explanation;
 use crate::analysis::record::{Change, Dossier, Replay, explain_row};
 use crate::audit::{Chain, FactsKey, Filter, Row, lines, parse_time, row_at};
-use crate::gateway::{Ask, Known, Loader};
+use crate::gateway::{Ask, Known};
 use crate::keyring::Keyring;
 
 const HEADINGS: [(Change, &str); 4] = [
@@ -46,8 +47,8 @@ pub async fn run(dir: &Path, Options { candidate, file, since, until, key, forma
     };
     // The stored definitions are those that the traffic met.
     let ask = if known.current.is_empty() { super::check::PATIENCE } else { Ask::Nobody };
-    let loader = Loader::new(candidate.unwrap_or_else(|| dir.to_owned()), Default::default());
-    let (candidate, _) = loader.load(known, None, ask).await?;
+
+    let (candidate, _) = loader(candidate.as_deref().unwrap_or(dir)).load(known, None, ask).await?;
 
     let (mut replay, mut dossier) = (Replay::new(&candidate), Dossier::new(&key, source.store()));
     let push = async |text: Vec<u8>| {
@@ -62,26 +63,31 @@ pub async fn run(dir: &Path, Options { candidate, file, since, until, key, forma
     };
     source.each_chunk(&Filter { since, until, ..Filter::default() }, push).await?;
 
-    let (all, unknown) = (
-        HEADINGS.iter().map(|(change, _)| replay.total(*change)).sum::<u64>(),
-        replay.total(Change::Unknown),
-    );
-    let (decisions, changed) = (replay.decisions, all - unknown);
-    if format == Format::Json {
-        say(
-            serde_json::json!({"decisions": decisions, "changed": changed, "unknown": unknown, "groups": Vec::from_iter(replay.groups())}),
-        )?;
-    } else {
-        say(format_args!("Decisions replayed: {decisions}. Changed: {changed}. Unknown: {unknown}."))?;
-        for (change, heading) in HEADINGS.into_iter().filter(|(change, _)| replay.total(*change) > 0) {
-            say(format_args!("\n{heading}: {}", replay.total(change)))?;
-            for group in replay.groups().filter(|group| group.change == change) {
-                let words = visible(&format!("{}  {}  {}", group.principal, group.tool, group.policy));
-                say(format_args!("  {:>7}  {words}  (last in row {})", group.calls, group.last_seq))?;
-            }
+    let unknown = replay.total(Change::Unknown);
+    let changed = replay.groups().map(|group| group.calls).sum::<u64>() - unknown;
+    let decisions = replay.decisions;
+    match format {
+        Format::Json => {
+            let groups = Vec::from_iter(replay.groups());
+            say(json!({"decisions": decisions, "changed": changed, "unknown": unknown, "groups": groups}))?;
+        }
+        Format::Text => {
+            say(format_args!("Decisions replayed: {decisions}. Changed: {changed}. Unknown: {unknown}."))?;
+            show_groups(&replay)?;
         }
     }
     Ok(Exit::of(changed > 0, unknown > 0))
+}
+
+fn show_groups(replay: &Replay<'_>) -> std::io::Result<()> {
+    for (change, heading) in HEADINGS.into_iter().filter(|(change, _)| replay.total(*change) > 0) {
+        say(format_args!("\n{heading}: {}", replay.total(change)))?;
+        for group in replay.groups().filter(|group| group.change == change) {
+            let words = visible(&format!("{}  {}  {}", group.principal, group.tool, group.policy));
+            say(format_args!("  {:>7}  {words}  (last in row {})", group.calls, group.last_seq))?;
+        }
+    }
+    Ok(())
 }
 
 /// `id` is `SEQ`, or with several chains `CHAIN:SEQ`.

@@ -10,11 +10,10 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
 
-use super::{Done, Error, Exit, watch};
+use super::{Done, Error, Exit, loader, watch};
 use crate::config::Config;
 use crate::gateway::{Gateway, LoadError, Loader};
 use crate::store::{Store, StoreError};
-use crate::upstream::Environment;
 use crate::{control, http};
 
 /// A command may have the store open for a moment.
@@ -39,7 +38,7 @@ pub struct Running {
 }
 
 pub async fn run(dir: &Path, options: Options) -> Done {
-    start(Loader::new(dir.to_owned(), Environment::default()), options).await?.until_stopped().await
+    start(loader(dir), options).await?.until_stopped().await
 }
 
 pub async fn start(loader: Loader, options: Options) -> Result<Running, Error> {

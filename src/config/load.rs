@@ -23,7 +23,7 @@ const SERVERS_FILE: &str = "servers.json";
 /// The first part of the action names that do not belong to a server.
 pub const RESERVED_SERVER_KEYS: [&str; 3] = ["query", "automation", "gateway"];
 
-struct Loader<'a> {
+struct Reader<'a> {
     dir: &'a Path,
     edited: Option<Arc<SourceFile>>,
     read: Vec<Arc<SourceFile>>,
@@ -38,26 +38,27 @@ impl Config {
 
     /// As if `edited` had been saved.
     pub fn load_edited(dir: &Path, edited: Option<Arc<SourceFile>>) -> Result<(Config, Problems), Problems> {
-        let mut loader = Loader { dir, edited, read: Vec::new(), problems: Problems::default() };
+        let mut reader = Reader { dir, edited, read: Vec::new(), problems: Problems::default() };
         if !FOLDERS.iter().chain([&SETTINGS_FILE]).any(|name| dir.join(name).exists()) {
-            let problem = about_file(SETTINGS_FILE, format!("{} is not a gateway directory", dir.display()));
-            loader.problems.push(problem.help("run `gatewright init` there, or name another with --dir"));
+            let problem =
+                Problem::about_file(SETTINGS_FILE, format!("{} is not a gateway directory", dir.display()));
+            reader.problems.push(problem.help("run `gatewright init` there, or name another with --dir"));
         }
         let mut config = Config {
-            settings: loader.toml(SETTINGS_FILE),
-            roster: loader.toml(ROSTER_FILE),
-            policies: loader.files("policies", ".cedar"),
+            settings: reader.toml(SETTINGS_FILE),
+            roster: reader.toml(ROSTER_FILE),
+            policies: reader.files("policies", ".cedar"),
             ..Config::default()
         };
-        loader.warn_of_nested_policies();
-        loader.layout("mcps", &mut config);
-        for module in loader.names("mcps/modules").iter().filter(|name| dir.join(name).is_dir()) {
-            loader.layout(module, &mut config);
+        reader.warn_of_nested_policies();
+        reader.layout("mcps", &mut config);
+        for module in reader.names("mcps/modules").iter().filter(|name| dir.join(name).is_dir()) {
+            reader.layout(module, &mut config);
         }
         config.digest =
-            sha256_of_parts(loader.read.iter().flat_map(|file| [file.name.as_bytes(), file.text.as_bytes()]));
+            sha256_of_parts(reader.read.iter().flat_map(|file| [file.name.as_bytes(), file.text.as_bytes()]));
 
-        Ok((config, loader.problems.stop_on_error()?))
+        Ok((config, reader.problems.stop_on_error()?))
     }
 }
 
@@ -84,13 +85,13 @@ impl Default for Config {
 impl Settings {
     /// For commands that must work whatever state the other files are in.
     pub fn load(dir: &Path) -> Result<Settings, Problems> {
-        let mut loader = Loader { dir, edited: None, read: Vec::new(), problems: Problems::default() };
-        let settings = loader.toml::<Settings>(SETTINGS_FILE).value;
-        loader.problems.stop_on_error().map(|_| settings)
+        let mut reader = Reader { dir, edited: None, read: Vec::new(), problems: Problems::default() };
+        let settings = reader.toml::<Settings>(SETTINGS_FILE).value;
+        reader.problems.stop_on_error().map(|_| settings)
     }
 }
 
-impl Loader<'_> {
+impl Reader<'_> {
     /// Reads `mcps/`, or a module, which has the same layout.
     fn layout(&mut self, root: &str, config: &mut Config) {
         for file in self.files(root, ".json") {
@@ -191,7 +192,9 @@ impl Loader<'_> {
 
     fn toml<T: DeserializeOwned + Default>(&mut self, name: &str) -> Placed<T> {
         let misnamed = format!("{name}.txt");
-        self.dir.join(&misnamed).exists().then(|| self.problems.push(ignored_as_text(&misnamed)));
+        if self.dir.join(&misnamed).exists() {
+            self.problems.push(ignored_as_text(&misnamed));
+        }
         let decoded = self.file(name).and_then(|file| self.problems.take(decode::toml(&file)));
         decoded.unwrap_or_else(|| Placed::absent(name))
     }
@@ -226,7 +229,7 @@ impl Loader<'_> {
                 if self.dir.join(&name).symlink_metadata().is_ok_and(|entry| entry.is_dir()) {
                     folders.push(name);
                 } else if name.to_lowercase().ends_with(".cedar") {
-                    let problem = about_file(&name, "policies in a subfolder are not enforced")
+                    let problem = Problem::about_file(&name, "policies in a subfolder are not enforced")
                         .help("move the file to policies/, or for `prove` to policies/invariants/");
                     self.problems.push(problem.severity(Severity::Warning));
                 }
@@ -240,7 +243,8 @@ impl Loader<'_> {
             std::fs::read_dir(self.dir.join(folder)).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let entries = entries.unwrap_or_else(|error| {
             if error.kind() != std::io::ErrorKind::NotFound {
-                self.problems.push(about_file(folder, format!("the folder cannot be read: {error}")));
+                self.problems
+                    .push(Problem::about_file(folder, format!("the folder cannot be read: {error}")));
             }
             Vec::new()
         });
@@ -254,9 +258,5 @@ impl Loader<'_> {
 
 /// Notepad adds the extension, and Windows then hides it.
 fn ignored_as_text(name: &str) -> Problem {
-    about_file(name, "this file would be ignored").help("remove the `.txt`")
-}
-
-fn about_file(name: &str, message: impl Into<String>) -> Problem {
-    Problem::new(&SourceFile::new(name, ""), 0..0, message)
+    Problem::about_file(name, "this file would be ignored").help("remove the `.txt`")
 }

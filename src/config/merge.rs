@@ -20,6 +20,7 @@ impl Config {
         config.add_servers(managed, self, problems);
         config.add_endpoints(managed, problems);
         config.add_to_roster(managed, self, problems);
+        config.add_keys_and_bindings(managed, self);
         let servers = config.servers.keys().map(SmolStr::as_str).collect();
         roster::check(&self.roster, &config.roster, &servers, problems);
         config.check_issuers(problems);
@@ -41,10 +42,14 @@ impl Config {
                 (_, Some(secret)) => json!({"X-API-Key": format!("${{{secret}}}")}),
                 (_, None) => json!({}),
             };
-            let mut entry = json!({"url": "http://localhost", "disabled": true});
-            if objection.is_none() && resource.enabled != Some(false) {
-                entry = json!({"url": resource.endpoint_url, "headers": headers, "capability": resource.required_capability, "prefix": resource.prefix});
-            }
+            let entry = match objection.is_none() && resource.enabled != Some(false) {
+                true => json!({
+                    "url": resource.endpoint_url, "headers": headers,
+                    "capability": resource.required_capability, "prefix": resource.prefix,
+                }),
+                // It still exists, so that the policies and grants which name it stay valid.
+                false => json!({"url": "http://localhost", "disabled": true}),
+            };
             let file = SourceFile::new(
                 &format!("(admin API) mcp-resources/{}.json", resource.name),
                 &format!("{entry:#}"),
@@ -53,9 +58,9 @@ impl Config {
                 continue;
             };
             server.value.is_mastio_resource = true;
-            objection.into_iter().for_each(|objection| {
-                problems.push(server.place.warning(format!("it is not called, since {objection}")))
-            });
+            if let Some(objection) = objection {
+                problems.push(server.place.warning(format!("it is not called, since {objection}")));
+            }
             add(&mut self.servers, &resource.name.as_str().into(), server, problems);
         }
     }
@@ -131,24 +136,26 @@ impl Config {
         roster.automations.extend(
             records.filter(|(id, _)| is_free("automations", id, files.roster.automations.contains_key(id))),
         );
+    }
 
+    fn add_keys_and_bindings(&mut self, managed: &Managed, files: &Config) {
+        let roster = &mut self.roster.value;
         // A stored key must not open a principal of the same name that the files have since defined.
-        for (digest, key) in managed.keys.iter().filter(|(_, key)| !has_principal(&key.id)) {
-            roster
-                .holder_mut(&key.id)
-                .into_iter()
-                .for_each(|holder| holder.keys.push(ApiKey { digest: *digest, expires: key.expires }));
+        for (digest, key) in managed.keys.iter().filter(|(_, key)| files.roster.holder(&key.id).is_none()) {
+            if let Some(holder) = roster.holder_mut(&key.id) {
+                holder.keys.push(ApiKey { digest: *digest, expires: key.expires });
+            }
         }
         for binding in managed.bindings.values().filter(|binding| binding.revoked_at.is_none()) {
-            let server =
-                managed.resources.get(&binding.resource_id).map(|resource| SmolStr::new(&resource.name));
-            let server = server.map_or(Some(binding.resource_id.clone()), |name| {
-                (!files.servers.contains_key(&name)).then_some(name)
-            });
-            roster
-                .holder_mut(&binding.agent_id)
-                .into_iter()
-                .for_each(|holder| holder.bindings.extend(server.clone()));
+            let server = match managed.resources.get(&binding.resource_id) {
+                // Nor may a stored binding open a server that has since hidden its own.
+                Some(resource) if files.servers.contains_key(&*resource.name) => continue,
+                Some(resource) => SmolStr::new(&resource.name),
+                None => binding.resource_id.clone(),
+            };
+            if let Some(holder) = roster.holder_mut(&binding.agent_id) {
+                holder.bindings.push(server);
+            }
         }
     }
 }

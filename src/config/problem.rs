@@ -53,6 +53,11 @@ impl Problem {
         }
     }
 
+    /// With a file as a whole, which may not even be there.
+    pub fn about_file(name: &str, message: impl Into<String>) -> Problem {
+        Problem::new(&SourceFile::new(name, ""), 0..0, message)
+    }
+
     pub fn severity(self, severity: Severity) -> Problem {
         Problem { severity, ..self }
     }

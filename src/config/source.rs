@@ -44,7 +44,7 @@ impl SourceFile {
     /// `None` if there is no such file.
     pub fn read(dir: &Path, name: &str) -> Result<Option<Arc<SourceFile>>, Problem> {
         let path = dir.join(name);
-        let unreadable = |message: String| Problem::new(&SourceFile::new(name, ""), 0..0, message);
+
         let mut bytes = Vec::new();
         match std::fs::File::open(&path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
@@ -53,9 +53,9 @@ impl SourceFile {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound && !path.is_symlink() => {
                 return Ok(None);
             }
-            Err(error) => return Err(unreadable(format!("the file cannot be read: {error}"))),
+            Err(error) => return Err(Problem::about_file(name, format!("the file cannot be read: {error}"))),
             Ok(length) if length as u64 > MAX_FILE_BYTES => {
-                return Err(unreadable("the file is over 64 MiB".into()));
+                return Err(Problem::about_file(name, "the file is over 64 MiB"));
             }
             Ok(_) => {}
         }

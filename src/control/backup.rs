@@ -2,11 +2,11 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::DATABASE;
+use super::{DATABASE, make_state_folder};
 use crate::audit::{self, Audit, Chain, archive, event};
 use crate::config::STATE_FOLDER;
 use crate::keyring::{Keyring, MASTER_KEY_FILE};
@@ -32,18 +32,15 @@ pub async fn take(dir: &Path, store: &dyn Store, archives: &Path, to: &Path) -> 
 /// in a new chain, so that no row number is given out twice.
 pub async fn stage(dir: &Path, backup: &Path, archives: &Path) -> Result<(), StoreError> {
     let failed = |error: io::Error| StoreError::failed(format_args!("{}: {error}", backup.display()));
-    let state = dir.join(STATE_FOLDER);
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(&state).map_err(failed)?;
+    let state = make_state_folder(dir)?;
     let unfinished = private_folder(&state).map_err(failed)?;
     let folder = unfinished.path().join(STATE_FOLDER);
     fs::create_dir_all(folder.join(DATABASE)).map_err(failed)?;
     for file in fs::read_dir(backup.join(DATABASE)).map_err(failed)? {
         let path = file.map_err(failed)?.path();
-        let copy = path
-            .file_name()
-            .filter(|_| path.is_file())
-            .map(|name| copy_synced(&path, &folder.join(DATABASE).join(name)));
-        copy.transpose().map_err(failed)?;
+        if let Some(name) = path.file_name().filter(|_| path.is_file()) {
+            copy_synced(&path, &folder.join(DATABASE).join(name)).map_err(failed)?;
+        }
     }
     copy_master_key(backup, &folder).map_err(failed)?;
 
@@ -90,12 +87,7 @@ pub(super) fn finish_restore(state: &Path) -> Result<(), StoreError> {
     swap().map_err(|error: io::Error| StoreError::failed(format_args!("{}: {error}", staged.display())))
 }
 
-pub fn is_backup(folder: &Path) -> bool {
-    folder.join(DATABASE).join("db").is_file()
-}
-
 fn private_folder(parent: &Path) -> io::Result<tempfile::TempDir> {
-    use std::os::unix::fs::PermissionsExt;
     tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent)
 }
 
@@ -114,7 +106,12 @@ fn copy_archives(from: &Path, to: &Path) -> Result<(), StoreError> {
     targets.filter(|(target, _)| !target.exists()).try_for_each(copy).map_err(StoreError::failed)
 }
 
+/// It has its name only once it is whole, since an archive that is there already is not copied again.
 fn copy_synced(from: &Path, to: &Path) -> io::Result<()> {
-    fs::copy(from, to)?;
-    [to, to.parent().unwrap_or(to)].into_iter().try_for_each(|path| File::open(path)?.sync_all())
+    let folder = to.parent().unwrap_or(to);
+    let copy = tempfile::NamedTempFile::new_in(folder)?;
+    fs::copy(from, &copy)?;
+    copy.as_file().sync_all()?;
+    copy.persist(to)?;
+    File::open(folder)?.sync_all()
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::future::OptionFuture;
+
 use futures_util::{SinkExt, StreamExt};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
@@ -209,5 +209,8 @@ impl Store for Operator {
 }
 
 async fn join_if_shared(dir: &Path, store: &Arc<dyn Store>) -> Result<(), StoreError> {
-    OptionFuture::from(store.shared().map(|store| shared::join(dir, store))).await.transpose().map(drop)
+    match store.shared() {
+        Some(store) => shared::join(dir, store).await,
+        None => Ok(()),
+    }
 }

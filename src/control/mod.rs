@@ -85,6 +85,11 @@ pub fn open_store(dir: &Path) -> Result<SledStore, StoreError> {
     SledStore::open(&folder.join(DATABASE))
 }
 
+/// Whether sled has a database in this state folder or backup.
+pub fn has_database(folder: &Path) -> bool {
+    folder.join(DATABASE).join("db").is_file()
+}
+
 fn make_state_folder(dir: &Path) -> Result<PathBuf, StoreError> {
     let folder = dir.join(STATE_FOLDER);
     let prepare = || {

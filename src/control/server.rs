@@ -10,7 +10,7 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::{AdminRequest, Reply, Request, framed, with_socket_path};
 use crate::admin::{Input, Route};
-use crate::audit::{self};
+use crate::audit;
 use crate::gateway::{Gateway, Visit};
 use crate::store::Entry;
 
@@ -24,6 +24,7 @@ pub fn listen(gateway: Arc<Gateway>, dir: &Path) -> std::io::Result<()> {
         while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok((stream, _)) => drop(tokio::spawn(converse(Arc::clone(&gateway), stream))),
+                // As when descriptors run out, which passes.
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
             }
         }
@@ -51,34 +52,29 @@ async fn answer(
     gateway: &Arc<Gateway>,
     request: Request,
 ) -> Result<(Reply, Vec<Entry>), Box<dyn Error + Send + Sync>> {
-    let done = |warnings| Ok((Reply::Done { warnings }, Vec::new()));
-    let entries = match request {
-        Request::Scan { table, from, limit } => gateway.store.scan(table, &from, limit).await?,
-        Request::ScanBack { table, below, limit } => gateway.store.scan_back(table, &below, limit).await?,
+    let listed = |entries: Vec<Entry>| Ok((Reply::Entries(entries.len()), entries));
+    let mut warnings = String::new();
+    match request {
+        Request::Scan { table, from, limit } => {
+            return listed(gateway.store.scan(table, &from, limit).await?);
+        }
+        Request::ScanBack { table, below, limit } => {
+            return listed(gateway.store.scan_back(table, &below, limit).await?);
+        }
+        Request::Admin(request) => return Ok((Reply::Admin(administer(gateway, request).await), Vec::new())),
         // If they cannot be written, what is stored can still be read.
-        Request::Sync => {
-            drop(gateway.audit.sync(Vec::new()).await);
-            Vec::new()
-        }
-        Request::Commit { event: None, changes } => {
-            return done(gateway.audit.sync(changes).await.map(|()| String::new())?);
-        }
+        Request::Sync => drop(gateway.audit.sync(Vec::new()).await),
+        Request::Commit { event: None, changes } => gateway.audit.sync(changes).await?,
         Request::Commit { event: Some((event, change)), changes } => {
             let entry = audit::Entry::by_operator(&event, &gateway.snapshot().digest, Some(change));
-            return done(gateway.audit.record(entry, changes).await.map(|_| String::new())?);
+            gateway.audit.record(entry, changes).await?;
         }
-        Request::Reclaim => return done(gateway.store.reclaim().await.map(|()| String::new())?),
-        Request::CopyTo(folder) => {
-            return done(gateway.store.copy_to(&folder).await.map(|()| String::new())?);
-        }
-        Request::Restart => {
-            gateway.restarting.cancel();
-            Vec::new()
-        }
-        Request::Reload => return done(gateway.reload().await?.render()),
-        Request::Admin(request) => return Ok((Reply::Admin(administer(gateway, request).await), Vec::new())),
-    };
-    Ok((Reply::Entries(entries.len()), entries))
+        Request::Reclaim => gateway.store.reclaim().await?,
+        Request::CopyTo(folder) => gateway.store.copy_to(&folder).await?,
+        Request::Restart => gateway.restarting.cancel(),
+        Request::Reload => warnings = gateway.reload().await?.render(),
+    }
+    Ok((Reply::Done { warnings }, Vec::new()))
 }
 
 pub(super) async fn administer(gateway: &Arc<Gateway>, request: AdminRequest) -> Result<String, String> {

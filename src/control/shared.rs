@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::OnceLock;
 
-use super::{make_state_folder, open_store};
+use super::{has_database, make_state_folder, open_store};
 use crate::config::{STATE_FOLDER, Settings};
 use crate::keyring::{Keyring, MASTER_KEY_VARIABLE, ROOT_KEY, has_master_key};
 use crate::postgres::Database;
@@ -48,9 +48,7 @@ pub async fn join(dir: &Path, store: &PostgresStore) -> Result<(), StoreError> {
         )));
     }
     let turn = store.turn(Lock::Configuration).await?;
-    if dir.join(STATE_FOLDER).join(super::DATABASE).join("db").exists()
-        && !is_marked(dir)
-        && Keyring::read(dir, store).await?.is_none()
+    if has_database(&dir.join(STATE_FOLDER)) && !is_marked(dir) && Keyring::read(dir, store).await?.is_none()
     {
         let choices = "take it along with `gatewright move-store URL`, or remove .gatewright to begin anew";
         return Err(StoreError::Unusable(format!(

@@ -9,10 +9,9 @@ pub mod test;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Error, remark, stored, visible};
+use super::{Error, loader, remark, stored, visible};
 use crate::config::{Config, Problems, Severity, SourceFile};
-use crate::gateway::{Known, LoadError, Loader, Snapshot};
-use crate::upstream::Environment;
+use crate::gateway::{Known, LoadError, Snapshot};
 
 /// As the gateway would load it. With a lock file, or no servers, that takes no secret and reaches nobody.
 pub async fn load(dir: &Path) -> Result<Snapshot, Error> {
@@ -21,13 +20,12 @@ pub async fn load(dir: &Path) -> Result<Snapshot, Error> {
 
 async fn load_with(dir: &Path, known: Known) -> Result<Snapshot, Error> {
     let (files, problems) = Config::load(dir).map_err(LoadError::Invalid)?;
-    let (snapshot, problems) = if files.lock.is_some()
-        || (files.servers.is_empty() && known.managed.resources.is_empty())
-    {
-        Snapshot::offline(files, known, problems).map_err(LoadError::Invalid)?
-    } else {
-        Loader::new(dir.to_owned(), Environment::default()).load(known, None, super::check::PATIENCE).await?
-    };
+    let (snapshot, problems) =
+        if files.lock.is_some() || (files.servers.is_empty() && known.managed.resources.is_empty()) {
+            Snapshot::offline(files, known, problems).map_err(LoadError::Invalid)?
+        } else {
+            loader(dir).load(known, None, super::check::PATIENCE).await?
+        };
     for held in problems.iter().filter(|problem| problem.severity == Severity::Held) {
         remark(format_args!("warning: {held}\n"));
     }

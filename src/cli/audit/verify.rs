@@ -60,14 +60,8 @@ async fn check(
 ) -> Result<(), Error> {
     if !options.checkpoint.is_empty() {
         let keys = public_keys(dir, options.public_key.as_deref()).await?;
-        for checkpoint in options
-            .checkpoint
-            .iter()
-            .map(|file| checkpoints_in(file))
-            .collect::<Result<Vec<_>, _>>()?
-            .into_iter()
-            .flatten()
-        {
+        let files: Result<Vec<_>, _> = options.checkpoint.iter().map(|file| checkpoints_in(file)).collect();
+        for checkpoint in files?.into_iter().flatten() {
             checkpoint.check(&keys).map_err(|fault| Break { chain: None, seq: 0, fault })?;
             verifier.expect(checkpoint);
         }
@@ -78,7 +72,9 @@ async fn check(
     let push = async |text: Vec<u8>| {
         for line in lines(&text) {
             if line.starts_with(configurations::LINE_START) {
-                dossier.as_mut().map(|dossier| dossier.take_part(line));
+                if let Some(dossier) = &mut dossier {
+                    dossier.take_part(line);
+                }
                 continue;
             }
             verifier.push(line)?;

@@ -4,18 +4,14 @@ use smol_str::SmolStr;
 
 use super::accents::Accents;
 use crate::catalog::AGGREGATE_ENDPOINT;
-use crate::config::{Config, Problem, Problems, Severity, SourceFile};
+use crate::config::{Config, Problem, Problems, Severity};
 use crate::policy::STANDARD_FILE;
 use crate::policy::names::{AGENT, ENDPOINT, GROUP, USER};
 use crate::policy::rule::Rule;
 
 pub fn check(rules: &[Rule], config: &Config, problems: &mut Problems) {
     if !rules.iter().any(|rule| rule.is_permit() && !rule.annotations.shadow) {
-        let problem = Problem::new(
-            &SourceFile::new(STANDARD_FILE, ""),
-            0..0,
-            "there is no `permit`, so every call is refused",
-        );
+        let problem = Problem::about_file(STANDARD_FILE, "there is no `permit`, so every call is refused");
         problems
             .push(problem.help("`gatewright init` writes the standard policies").severity(Severity::Warning));
     }

@@ -23,7 +23,7 @@ use super::names::{self, ACTION, SERVER, TOOL};
 use super::rule::Rule;
 use super::{STANDARD_FILE, schema};
 use crate::catalog::{Catalog, Fields, Shape};
-use crate::config::{Config, Problem, Problems, Severity, SourceFile};
+use crate::config::{Config, Problem, Problems, Severity};
 use crate::digest::sha256_hex;
 
 /// For each accepted policy that depends on upstreams, by the digest of its text: the servers that
@@ -82,11 +82,7 @@ pub fn validate(
     // A misspelt name also empties its policy's scope, which would be reported as a second fault.
     (validation.problems.count(Severity::Error) == 0).then_some(())?;
     let checker = TypeChecker::new(&schema::write(catalog, rules, budgets)).map_err(|fault| {
-        Problem::new(
-            &SourceFile::new(STANDARD_FILE, ""),
-            0..0,
-            format!("the generated schema is not valid: {fault}"),
-        )
+        Problem::about_file(STANDARD_FILE, format!("the generated schema is not valid: {fault}"))
     });
     let checker = validation.problems.take(checker)?;
 
@@ -137,12 +133,32 @@ impl<'a> Validation<'a> {
     /// Returns the targets on which the rule cannot be evaluated.
     fn check_rule(&mut self, rule: &Rule, checker: &TypeChecker, accepted: &mut Accepted) -> BTreeSet<usize> {
         let scope = self.scope_of(rule);
-        let before = self.accepted_before(rule);
-        let unreached = self.unreached_in_scope(rule);
-        let reads_args = rule.reads.of("args").is_some();
         let mut failing =
             BTreeSet::from_iter(if rule.is_metered { self.check_meters(rule, &scope) } else { Vec::new() });
 
+        let Some(witnesses) = self.check_paths(rule, &scope, &mut failing) else { return failing };
+        self.check_types(rule, &scope, checker, &mut failing);
+
+        let names_upstream = || {
+            let mut named = rule.entities().filter_map(|uid| ACTION.id_of(uid).or(TOOL.id_of(uid)));
+            named.any(|id| self.server_of(id).is_some())
+        };
+        let reads_args = rule.reads.of("args").is_some();
+        if reads_args || rule.is_metered || scope.is_empty() || rule.mentions_action || names_upstream() {
+            accepted.0.insert(sha256_hex(rule.text().as_bytes()), witnesses);
+        }
+        failing
+    }
+
+    /// Some tool in the scope must type each argument that the rule reads. Returns the servers that do, or
+    /// that might; `None` if the fault is the author's, which the type checker would only repeat.
+    fn check_paths(
+        &mut self,
+        rule: &Rule,
+        scope: &[(usize, &Target)],
+        failing: &mut BTreeSet<usize>,
+    ) -> Option<BTreeSet<SmolStr>> {
+        let (before, unreached) = (self.accepted_before(rule), self.unreached_in_scope(rule));
         let mut witnesses = BTreeSet::new();
         let paths = rule.reads.inner.get("args").map(|args| args.paths()).unwrap_or_default();
         for (path, span) in paths.iter().filter(|(path, _)| !path.is_empty()) {
@@ -154,7 +170,7 @@ impl<'a> Validation<'a> {
             if !typing.is_empty() {
                 continue;
             }
-            let problem = untyped_path(rule, path, (*span).clone(), &scope);
+            let problem = untyped_path(rule, path, (*span).clone(), scope);
             let suspects = before.cloned().unwrap_or_default();
             let closed: Vec<usize> = scope
                 .iter()
@@ -166,13 +182,23 @@ impl<'a> Validation<'a> {
                 (false, false) => self.problems.push(held(problem, rule)),
                 (true, false) => {
                     self.problems.push(problem);
-                    return failing;
+                    return None;
                 }
             }
             failing.extend(closed);
             witnesses.extend(suspects.into_iter().chain(unreached.iter().cloned()));
         }
+        Some(witnesses)
+    }
 
+    fn check_types(
+        &mut self,
+        rule: &Rule,
+        scope: &[(usize, &Target)],
+        checker: &TypeChecker,
+        failing: &mut BTreeSet<usize>,
+    ) {
+        let before = self.accepted_before(rule);
         let unmarked: Vec<_> = scope.iter().filter(|(index, _)| !failing.contains(index)).copied().collect();
         let sums = Vec::from_iter(
             rule.meters_read("spent")
@@ -197,15 +223,6 @@ impl<'a> Validation<'a> {
             self.problems.push(if before.is_some() && upstream_only { held(problem, rule) } else { problem });
             failing.extend(indices);
         }
-
-        let names_upstream = || {
-            let mut named = rule.entities().filter_map(|uid| ACTION.id_of(uid).or(TOOL.id_of(uid)));
-            named.any(|id| self.server_of(id).is_some())
-        };
-        if reads_args || rule.is_metered || scope.is_empty() || rule.mentions_action || names_upstream() {
-            accepted.0.insert(sha256_hex(rule.text().as_bytes()), witnesses);
-        }
-        failing
     }
 
     fn scope_of(&self, rule: &Rule) -> Vec<(usize, &'a Target)> {
