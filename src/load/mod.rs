@@ -50,6 +50,11 @@ pub fn pace(bytes: usize) -> Result<(), Excess> {
     with_hold(|hold| hold.pace(bytes)).unwrap_or(Ok(()))
 }
 
+/// The same for work that can no longer be refused. The principal's next paced work is, until this is paid for.
+pub fn owe(bytes: usize) {
+    with_hold(|hold| hold.owe(bytes));
+}
+
 /// One of an upstream's slots. The last quarter is for principals with no more requests than there are free slots.
 pub fn take_slot(slots: &Semaphore, all: NonZeroUsize) -> Option<SemaphorePermit<'_>> {
     let free = slots.available_permits();

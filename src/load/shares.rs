@@ -139,14 +139,21 @@ impl Hold {
     }
 
     pub(super) fn pace(&mut self, bytes: usize) -> Result<(), Excess> {
+        self.pay_later(bytes, BURST.as_nanos() as u64).map_err(|_| self.refuse(Excess::OwnPace))
+    }
+
+    pub(super) fn owe(&mut self, bytes: usize) {
+        _ = self.pay_later(bytes, u64::MAX);
+    }
+
+    /// Adds to the principal's debt, unless that is over `credit` nanoseconds already.
+    fn pay_later(&self, bytes: usize, credit: u64) -> Result<(), u64> {
         let now = self.share.totals.began.elapsed().as_nanos() as u64;
-        let cost = bytes as u64 * 1_000_000_000 / self.limits.bytes_per_second.get() as u64;
-        let pay = |paid_at: u64| (paid_at <= now + BURST.as_nanos() as u64).then(|| paid_at.max(now) + cost);
-        self.share
-            .paid_at
-            .try_update(Relaxed, Relaxed, pay)
-            .map(drop)
-            .map_err(|_| self.refuse(Excess::OwnPace))
+        let cost = (bytes as u64).saturating_mul(1_000_000_000) / self.limits.bytes_per_second.get() as u64;
+        let add = |paid_at: u64| {
+            (paid_at.saturating_sub(now) <= credit).then(|| paid_at.max(now).saturating_add(cost))
+        };
+        self.share.paid_at.try_update(Relaxed, Relaxed, add).map(drop)
     }
 
     pub(super) fn principals_requests(&self) -> usize {

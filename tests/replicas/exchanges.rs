@@ -92,3 +92,36 @@ async fn an_update_reaches_the_newest_stream_once_wherever_it_was_subscribed_to(
         ask(1, "resources/unsubscribe", "note://open").await;
     }
 }
+
+#[tokio::test]
+async fn what_a_caller_has_passed_on_through_the_journal_is_paced() {
+    let (_upstream, dir) = shop("").await;
+    let dir = without_rate(dir);
+    dir.agents(&["a", "b", "c", "d"].map(|id| (id, "bindings = ['pay']")), "");
+    dir.write("gatewright.toml", "[limits]\nbytes_per_second = 1048576");
+    let fleet = Fleet::start(dir).await;
+    let accepted = async |id, message: String| {
+        let session = fleet.to(0, &fleet.endpoint("shop", id)).in_session().await;
+        let mut statuses = Vec::new();
+        for _ in 0..40 {
+            statuses.push(session.send("POST", message.clone()).await.status);
+        }
+        assert!(statuses.iter().all(|status| matches!(status, 200 | 202 | 429)), "{statuses:?}");
+        assert_eq!(session.use_tool("pay.status").await.verdict(), "ok");
+        statuses.iter().filter(|status| **status != 429).count() as u64
+    };
+    assert_eq!(accepted("a", Client::message("ping", "{}")).await, 40);
+
+    let cancel = json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}});
+    let answer = json!({"jsonrpc": "2.0", "id": 1, "result": {}});
+    let unsubscribe = Client::message("resources/unsubscribe", json!({"uri": "note://open"}));
+    let mut passed_on = 0;
+    for (id, message) in [("b", cancel.to_string()), ("c", answer.to_string()), ("d", unsubscribe)] {
+        let count = accepted(id, message).await;
+        assert!((1..40).contains(&count), "{id}: {count}");
+        passed_on += count;
+    }
+    let sql = fleet.database.connect().await;
+    let messages = "SELECT count(*) FROM gatewright.journal, unnest(kinds) AS kind WHERE kind = ascii('n')";
+    eventually("the journal has those alone", async || sql.number(messages).await == passed_on).await;
+}

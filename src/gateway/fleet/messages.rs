@@ -13,10 +13,16 @@ use crate::audit::AuditUnavailable;
 use crate::digest::random_hex;
 use crate::gateway::{Gateway, Session};
 use crate::json::Json;
+use crate::load;
 use crate::mcp::{Answer, Id, Members};
 use crate::meter::{Receipt, Taken};
 use crate::store::{Change, Table};
 use crate::upstream::Notice;
+
+/// What a message costs of `limits.bytes_per_second`, for the principal whose request has caused it. The journal
+/// keeps it for minutes and every replica reads it, so by default a principal gets 512 messages or 2 MiB a second.
+const COST_PER_MESSAGE: usize = 512 << 10;
+const COST_PER_BYTE: usize = 128;
 
 /// JSON is held as text, so that numbers stay as they were written.
 #[derive(Serialize, Deserialize)]
@@ -73,12 +79,10 @@ pub enum Resumption {
 impl Gateway {
     /// It is made only if there are others to hear it.
     pub fn tell_others(&self, message: impl FnOnce() -> Message) {
-        if let Some(fleet) = self.fleet.as_ref().filter(|_| self.audit.is_available()) {
-            self.audit.later(
-                None,
-                vec![Change { table: Table::Messages, key: Vec::new(), value: Some(fleet.seal(&message())) }],
-            );
-        }
+        let Some(fleet) = self.fleet.as_ref().filter(|_| self.audit.is_available()) else { return };
+        let sealed = fleet.seal(&message());
+        load::owe(COST_PER_MESSAGE + COST_PER_BYTE * sealed.len());
+        self.audit.later(None, vec![Change { table: Table::Messages, key: Vec::new(), value: Some(sealed) }]);
     }
 
     /// On whichever replica holds it. It is stored before this returns, so it cannot end a later subscription.
