@@ -6,7 +6,7 @@ use http::StatusCode;
 use smol_str::SmolStr;
 
 use super::judge::Denial;
-use crate::audit::AuditUnavailable;
+use crate::audit::{AuditUnavailable, ChainId};
 use crate::json::Object;
 use crate::mcp::{InputKind, code};
 use crate::policy::reason;
@@ -26,7 +26,7 @@ pub struct Refusal {
     pub retry_after: Option<Duration>,
     pub audit_seq: Option<u64>,
     /// Only among replicas, where a number alone names no row.
-    pub audit_chain: Option<crate::audit::ChainId>,
+    pub audit_chain: Option<ChainId>,
     /// The id of the request for approval that the call waits for.
     pub approval: Option<SmolStr>,
 }
@@ -46,114 +46,83 @@ pub enum RefusalKind {
 
 const ASK_FOR_ACCESS: &str =
     "Do not retry. Go on without this tool, or tell the user that an administrator must grant access.";
+const BEGIN_ANEW: &str = "Begin the call anew.";
+const TRY_LATER: &str = "The call has not run: try again later.";
 
 impl Refusal {
-    pub fn in_chain(self, chain: Option<crate::audit::ChainId>) -> Refusal {
+    pub fn in_chain(self, chain: Option<ChainId>) -> Refusal {
         Refusal { audit_chain: self.audit_seq.and(chain), ..self }
     }
 
     pub(super) fn of_denial(denial: &Denial) -> Refusal {
-        use RefusalKind::{BadArguments, Denied, Unavailable, UnknownTool};
-        let Denial { cause, details, wait, subject: (noun, tool), .. } = denial;
-        let (kind, status, message, advice) = match cause.reason.as_str() {
-            _ if cause.is_over_rate() => {
-                let advice = format!("Wait {} ms, then try again.", wait.unwrap_or_default().as_millis() + 1);
-                (Unavailable, StatusCode::TOO_MANY_REQUESTS, "Too many requests".to_owned(), advice)
-            }
-            _ if cause.wants_approval() && details.approval.is_some() => {
-                let id = details.approval.as_deref().unwrap_or_default();
-                let advice =
-                    "Tell the user. Once it is approved, call again with exactly the same arguments.";
-                (
-                    Denied,
-                    StatusCode::FORBIDDEN,
-                    format!("This call waits for approval as request {id}; try again later"),
-                    advice.to_owned(),
-                )
-            }
+        let Denial { cause, details, wait, .. } = denial;
+        let mut refusal = Refusal::of_cause(denial);
+        // It must not show whether there is such a tool, so a policy's own message is left out.
+        if refusal.kind == RefusalKind::UnknownTool {
+            return refusal;
+        }
+        if let Some(more) = &cause.message {
+            refusal.message += &format!(": {:.1000}", more.trim_end_matches('.'));
+        }
+        // Mastio's dialect shows only the message, so the wait is in it.
+        if let Some(wait) = wait.filter(|_| refusal.kind == RefusalKind::Denied) {
+            let seconds = Duration::from_secs(wait.as_secs() + 1);
+            refusal.message += &format!(". Try again in {}", humantime::format_duration(seconds));
+        }
+        Refusal { retry_after: *wait, approval: details.approval.clone(), ..refusal }
+    }
+
+    /// The gateway's own words for each cause.
+    fn of_cause(denial: &Denial) -> Refusal {
+        use RefusalKind::{BadArguments, Denied, Protocol, Unavailable, UnknownTool};
+        let Denial { cause, details, wait, subject: (noun, name), .. } = denial;
+        let refusal = |kind, status, message: &str, advice: &str| {
+            Refusal::new(kind, status, &cause.reason, message, advice)
+        };
+        let denied = |message: &str, advice: &str| refusal(Denied, StatusCode::FORBIDDEN, message, advice);
+        let too_many = |message: &str, advice: &str| {
+            refusal(Unavailable, StatusCode::TOO_MANY_REQUESTS, message, advice)
+        };
+        let misuse = |code| refusal(Protocol(code), StatusCode::BAD_REQUEST, "Invalid request", BEGIN_ANEW);
+
+        if cause.is_over_rate() {
+            let advice = format!("Wait {} ms, then try again.", wait.unwrap_or_default().as_millis() + 1);
+            return too_many("Too many requests", &advice);
+        }
+        if let Some(id) = details.approval.as_ref().filter(|_| cause.wants_approval()) {
+            let advice = "Tell the user. Once it is approved, call again with exactly the same arguments.";
+            return denied(&format!("This call waits for approval as request {id}; try again later"), advice);
+        }
+        match cause.reason.as_str() {
             reason::APPROVAL_REJECTED => {
-                let advice = "Do not retry. Tell the user.".to_owned();
-                (Denied, StatusCode::FORBIDDEN, "An approver has rejected this call".to_owned(), advice)
+                denied("An approver has rejected this call", "Do not retry. Tell the user.")
             }
-            // The two must look the same, so a policy's own message is left out.
+            // The two must look the same.
             reason::UNKNOWN_TOOL | reason::MISSING_CAPABILITY => {
-                let (message, advice) = (format!("{noun} '{tool:.128}' not found"), "Get the list again.");
-                let refusal =
-                    Refusal::new(UnknownTool, StatusCode::NOT_FOUND, reason::UNKNOWN_TOOL, message, advice);
-                return Refusal { subject: Some(tool.clone()), ..refusal };
+                let message = format!("{noun} '{name:.128}' not found");
+                let unknown = refusal(UnknownTool, StatusCode::NOT_FOUND, &message, "Get the list again.");
+                Refusal { reason: reason::UNKNOWN_TOOL.into(), subject: Some(name.clone()), ..unknown }
             }
             reason::NO_BINDING => {
-                let message = format!(
-                    "No active binding for resource '{}'",
-                    details.resource_id.as_deref().unwrap_or(tool)
-                );
-                (Denied, StatusCode::FORBIDDEN, message, ASK_FOR_ACCESS.to_owned())
+                let server = details.resource_id.as_deref().unwrap_or(name);
+                denied(&format!("No active binding for resource '{server}'"), ASK_FOR_ACCESS)
             }
             reason::TOO_LARGE => {
-                let message =
-                    format!("The arguments are too large ({} bytes)", details.arguments_bytes.unwrap_or(0));
-                (
-                    BadArguments,
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    message,
-                    "Send less, or a reference to the data.".to_owned(),
-                )
+                let size = details.arguments_bytes.unwrap_or(0);
+                let message = format!("The arguments are too large ({size} bytes)");
+                let advice = "Send less, or a reference to the data.";
+                refusal(BadArguments, StatusCode::PAYLOAD_TOO_LARGE, &message, advice)
             }
             reason::INVALID_ARGUMENTS | reason::MALFORMED_REQUEST => {
-                let advice = "Correct the arguments and call again.".to_owned();
-                (BadArguments, StatusCode::BAD_REQUEST, "Invalid arguments".to_owned(), advice)
+                let advice = "Correct the arguments and call again.";
+                refusal(BadArguments, StatusCode::BAD_REQUEST, "Invalid arguments", advice)
             }
-            reason::HEADER_MISMATCH | reason::INVALID_STATE => {
-                let code = if cause.reason == reason::INVALID_STATE {
-                    code::INVALID_PARAMS
-                } else {
-                    code::HEADER_MISMATCH
-                };
-                (
-                    RefusalKind::Protocol(code),
-                    StatusCode::BAD_REQUEST,
-                    "Invalid request".to_owned(),
-                    "Begin the call anew.".to_owned(),
-                )
-            }
+            reason::HEADER_MISMATCH => misuse(code::HEADER_MISMATCH),
+            reason::INVALID_STATE => misuse(code::INVALID_PARAMS),
             reason::TOO_MANY_SESSIONS => {
-                let advice = "End one with DELETE, or wait until one is idle.".to_owned();
-                (Unavailable, StatusCode::TOO_MANY_REQUESTS, "Too many open sessions".to_owned(), advice)
+                too_many("Too many open sessions", "End one with DELETE, or wait until one is idle.")
             }
-            other => {
-                let advice = if wait.is_some() {
-                    "Do not repeat this call before then."
-                } else if matches!(other, reason::TOO_MANY_CHARGES | reason::TOO_MANY_APPROVALS) {
-                    "Tell the user, and try again later."
-                } else if cause.message.is_some() || other == reason::BUDGET_EXCEEDED {
-                    "Do not repeat this call unchanged."
-                } else {
-                    ASK_FOR_ACCESS
-                };
-                (
-                    Denied,
-                    StatusCode::FORBIDDEN,
-                    format!("Policy does not allow {tool:.128} ({other})"),
-                    advice.to_owned(),
-                )
-            }
-        };
-        let message = cause
-            .message
-            .iter()
-            .fold(message, |message, more| format!("{message}: {:.1000}", more.trim_end_matches('.')));
-        // Mastio's dialect shows only the message, so the wait is in it.
-        let message = match wait.filter(|_| kind == Denied) {
-            Some(wait) => format!(
-                "{message}. Try again in {}",
-                humantime::format_duration(Duration::from_secs(wait.as_secs() + 1))
-            ),
-            None => message,
-        };
-        Refusal {
-            retry_after: *wait,
-            approval: details.approval.clone(),
-            ..Refusal::new(kind, status, &cause.reason, message, &advice)
+            other => denied(&format!("Policy does not allow {name:.128} ({other})"), general_advice(denial)),
         }
     }
 
@@ -180,40 +149,32 @@ impl Refusal {
         let advice = match failure.may_have_run() {
             true => "The call may have run: check its effect before you repeat it.",
             false if status == StatusCode::FORBIDDEN => "Tell the user.",
-            false => "The call has not run: try again later.",
+            false => TRY_LATER,
         };
-        let refusal =
-            Refusal::new(RefusalKind::Unavailable, status, failure.reason(), message.to_owned(), advice);
+        let refusal = Refusal::new(RefusalKind::Unavailable, status, failure.reason(), message, advice);
         Refusal { audit_seq: Some(audit_seq), ..refusal }
     }
 
     /// The call needs input that the client has not offered, or did not give.
     pub(super) fn no_input(kind: InputKind) -> Refusal {
         let message = format!("The upstream asked for {}, which this client did not give", kind.capability());
-        Refusal::new(
-            RefusalKind::Denied,
-            StatusCode::FAILED_DEPENDENCY,
-            "no_client_input",
-            message,
-            "Tell the user.",
-        )
+        let status = StatusCode::FAILED_DEPENDENCY;
+        Refusal::new(RefusalKind::Denied, status, "no_client_input", &message, "Tell the user.")
     }
 
     pub(super) fn state_used() -> Refusal {
-        let (kind, message) = (
-            RefusalKind::Protocol(code::INVALID_PARAMS),
-            "`requestState` has been used or has expired".to_owned(),
-        );
-        Refusal::new(kind, StatusCode::BAD_REQUEST, reason::INVALID_STATE, message, "Begin the call anew.")
+        let kind = RefusalKind::Protocol(code::INVALID_PARAMS);
+        let message = "`requestState` has been used or has expired";
+        Refusal::new(kind, StatusCode::BAD_REQUEST, reason::INVALID_STATE, message, BEGIN_ANEW)
     }
 
-    fn new(kind: RefusalKind, status: StatusCode, reason: &str, message: String, advice: &str) -> Refusal {
+    fn new(kind: RefusalKind, status: StatusCode, reason: &str, message: &str, advice: &str) -> Refusal {
         Refusal {
             kind,
             status,
             reason: reason.into(),
             subject: None,
-            message,
+            message: message.to_owned(),
             advice: advice.to_owned(),
             retry_after: None,
             audit_seq: None,
@@ -232,25 +193,38 @@ impl Refusal {
         let mut facts = Object::default()
             .with("status", u64::from(self.status.as_u16()))
             .with("reason", self.reason.clone());
-        self.audit_seq.into_iter().for_each(|seq| facts.insert("audit_seq", seq));
-        self.audit_chain.into_iter().for_each(|chain| facts.insert("audit_chain", chain.to_string()));
-        let wait = self.retry_after.and_then(|wait| u64::try_from(wait.as_millis() + 1).ok());
-        wait.into_iter().for_each(|wait| facts.insert("retry_after_ms", wait));
-        self.approval.iter().for_each(|id| facts.insert("approval", id.clone()));
+        if let Some(seq) = self.audit_seq {
+            facts.insert("audit_seq", seq);
+        }
+        if let Some(chain) = self.audit_chain {
+            facts.insert("audit_chain", chain.to_string());
+        }
+        if let Some(wait) = self.retry_after.and_then(|wait| u64::try_from(wait.as_millis() + 1).ok()) {
+            facts.insert("retry_after_ms", wait);
+        }
+        if let Some(id) = &self.approval {
+            facts.insert("approval", id.clone());
+        }
         facts
     }
 }
 
 impl From<AuditUnavailable> for Refusal {
     fn from(_: AuditUnavailable) -> Refusal {
-        let (message, advice) =
-            ("The audit cannot be written".to_owned(), "The call has not run: try again later.");
-        Refusal::new(
-            RefusalKind::AuditUnavailable,
-            StatusCode::SERVICE_UNAVAILABLE,
-            "audit_unavailable",
-            message,
-            advice,
-        )
+        let (kind, status) = (RefusalKind::AuditUnavailable, StatusCode::SERVICE_UNAVAILABLE);
+        Refusal::new(kind, status, "audit_unavailable", "The audit cannot be written", TRY_LATER)
+    }
+}
+
+/// For a cause that has no words of its own, such as the `@reason` of an operator's policy.
+fn general_advice(Denial { cause, wait, .. }: &Denial) -> &'static str {
+    if wait.is_some() {
+        "Do not repeat this call before then."
+    } else if matches!(cause.reason.as_str(), reason::TOO_MANY_CHARGES | reason::TOO_MANY_APPROVALS) {
+        "Tell the user, and try again later."
+    } else if cause.message.is_some() || cause.reason == reason::BUDGET_EXCEEDED {
+        "Do not repeat this call unchanged."
+    } else {
+        ASK_FOR_ACCESS
     }
 }
