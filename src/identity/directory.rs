@@ -1,6 +1,7 @@
 //! Everyone in the roster, and the credentials that they are known by.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -9,7 +10,7 @@ use parking_lot::RwLock;
 use smol_str::SmolStr;
 
 use super::claims::Claimed;
-use super::issuer::claimed_issuer;
+use super::jwt::claimed_issuer;
 use super::sign_in::Shown;
 use super::{
     AccessToken, Caller, Certificate, Credential, Issuer, Logins, Presented, Principal, Rejection, Secret,
@@ -73,14 +74,10 @@ impl Directory {
     pub async fn identify(&self, presented: &Presented<'_>, logins: &Logins) -> Result<Caller, Rejection> {
         let (secret, proof) = match presented.secret {
             None => {
-                return self.caller(
-                    Credential::Certificate(Arc::clone(presented.certificate.ok_or(Rejection::Missing)?)),
-                    presented,
-                );
+                let certificate = presented.certificate.ok_or(Rejection::Missing)?;
+                return self.caller(Credential::Certificate(Arc::clone(certificate)), presented.source);
             }
-            Some(Secret::ApiKey(key)) => {
-                return self.identify_key(key, presented.source);
-            }
+            Some(Secret::ApiKey(key)) => return self.identify_key(key, presented.source),
             Some(Secret::Bearer(secret)) => (secret, None),
             Some(Secret::Dpop(token, proof)) => {
                 (token, Some(proof.ok_or(Rejection::Invalid("there is no DPoP proof"))?))
@@ -88,11 +85,11 @@ impl Directory {
         };
         let digest = KeyDigest::of(secret.as_bytes());
         if proof.is_none() && self.by_key.contains_key(&digest) {
-            return self.caller(Credential::ApiKey(digest), presented);
+            return self.caller(Credential::ApiKey(digest), presented.source);
         }
         let (caller, bound_to) = match proof.and_then(|_| logins.open_token(secret)) {
             Some(token) => {
-                (self.caller(Credential::Login(token.clone()), presented)?, Some(token.key_thumbprint))
+                (self.caller(Credential::Login(token.clone()), presented.source)?, Some(token.key_thumbprint))
             }
             None => {
                 let (token, principal) = self.verified(secret, digest, presented).await?;
@@ -116,14 +113,12 @@ impl Directory {
         }
     }
 
-    pub fn identify_key(&self, key: &str, source: std::net::IpAddr) -> Result<Caller, Rejection> {
-        let credential = Credential::ApiKey(KeyDigest::of(key.as_bytes()));
-        Ok(Caller { principal: self.holder_of(&credential)?, credential, source })
+    pub fn identify_key(&self, key: &str, source: IpAddr) -> Result<Caller, Rejection> {
+        self.caller(Credential::ApiKey(KeyDigest::of(key.as_bytes())), source)
     }
 
-    pub fn identify_sign_in(&self, sign_in: SignIn, source: std::net::IpAddr) -> Result<Caller, Rejection> {
-        let credential = Credential::Cookie(Arc::new(sign_in));
-        Ok(Caller { principal: self.holder_of(&credential)?, credential, source })
+    pub fn identify_sign_in(&self, sign_in: SignIn, source: IpAddr) -> Result<Caller, Rejection> {
+        self.caller(Credential::Cookie(Arc::new(sign_in)), source)
     }
 
     /// The same caller as this directory knows them, if their credential still holds.
@@ -144,8 +139,8 @@ impl Directory {
                 || certificate.ids().any(|id| self.by_certificate.contains_key(&id)))
     }
 
-    fn caller(&self, credential: Credential, presented: &Presented<'_>) -> Result<Caller, Rejection> {
-        Ok(Caller { principal: self.holder_of(&credential)?, credential, source: presented.source })
+    fn caller(&self, credential: Credential, source: IpAddr) -> Result<Caller, Rejection> {
+        Ok(Caller { principal: self.holder_of(&credential)?, credential, source })
     }
 
     fn holder_of(&self, credential: &Credential) -> Result<Arc<Principal>, Rejection> {

@@ -6,7 +6,7 @@ use jsonwebtoken::DecodingKey;
 use jsonwebtoken::jwk::ThumbprintHash;
 use url::Url;
 
-use super::issuer::signed_claims;
+use super::jwt::signed_claims;
 use super::{Presented, Rejection};
 use crate::digest::sha256;
 use crate::json::Json;

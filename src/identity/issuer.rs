@@ -8,16 +8,15 @@ use arc_swap::ArcSwap;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use jiff::Timestamp;
 use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
+use jsonwebtoken::{DecodingKey, Header};
 use secrecy::SecretString;
 use smol_str::SmolStr;
 
+use super::jwt::{CLOCK_SKEW_SECONDS, signed_claims};
 use super::{Presented, Rejection, claims};
 use crate::config::{IssuerSettings, is_safe_url};
 use crate::json::Json;
 use crate::upstream::{Client, Failure, Subject};
-
-pub(super) const CLOCK_SKEW_SECONDS: u64 = 30;
 
 /// Tokens with made-up key ids must not make the gateway hammer the issuer.
 pub(super) const REFETCH_GAP: Duration = Duration::from_secs(5);
@@ -61,38 +60,6 @@ pub struct AccessToken {
     pub(super) key_thumbprint: Option<String>,
     audiences: Vec<SmolStr>,
     key: Arc<Key>,
-}
-
-/// Only to choose whose keys to try.
-pub(super) fn claimed_issuer(token: &str) -> Option<String> {
-    let claims: Json = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
-    claims.get("iss")?.as_str().map(str::to_owned)
-}
-
-/// The claims of a JWT that `key` signed. A shared-secret algorithm is never accepted, since our keys are public.
-pub(super) fn signed_claims(
-    token: &str,
-    header: &Header,
-    key: &DecodingKey,
-    required: &[&str],
-) -> Result<Json, Rejection> {
-    if header.alg.family() == AlgorithmFamily::Hmac
-        || header.alg.family() != key.family()
-        || header.crit.is_some()
-    {
-        return Err(Rejection::Invalid("the signature's algorithm is not accepted"));
-    }
-    let mut validation = Validation::new(header.alg);
-    (validation.leeway, validation.validate_nbf, validation.validate_aud) = (CLOCK_SKEW_SECONDS, true, false);
-    validation.set_required_spec_claims(required);
-    jsonwebtoken::decode(token, key, &validation).map(|data| data.claims).map_err(|error| {
-        match error.kind() {
-            jsonwebtoken::errors::ErrorKind::ExpiredSignature => Rejection::Expired,
-            jsonwebtoken::errors::ErrorKind::ImmatureSignature => Rejection::Invalid("it is not valid yet"),
-            jsonwebtoken::errors::ErrorKind::MissingRequiredClaim(claim) => Rejection::Claim(claim.clone()),
-            _ => Rejection::Invalid("the signature is not valid"),
-        }
-    })
 }
 
 impl Issuer {
@@ -186,11 +153,9 @@ impl Issuer {
             }
             Err(failure) => {
                 tracing::warn!("the keys of the issuer `{}` cannot be fetched: {failure}", self.name);
-                fetches
-                    .succeeded
-                    .take_if(|last| last.elapsed() > LONGEST_OUTAGE)
-                    .into_iter()
-                    .for_each(|_| self.replace_keys(&[]));
+                if fetches.succeeded.take_if(|last| last.elapsed() > LONGEST_OUTAGE).is_some() {
+                    self.replace_keys(&[]);
+                }
             }
         }
         fetched.map(drop)

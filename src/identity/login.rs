@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::issuer::{CLOCK_SKEW_SECONDS, signed_claims};
+use super::jwt::{CLOCK_SKEW_SECONDS, signed_claims};
 use super::replay::Replays;
 use super::{Certificate, Directory, Presented, Principal, Rejection, dpop};
 use crate::config::{CertificateId, KeyDigest};
@@ -32,6 +32,13 @@ pub(super) struct LoginToken {
     pub certificate: KeyDigest,
     pub key_thumbprint: String,
     pub expires: Timestamp,
+}
+
+pub struct Issued {
+    pub principal: Arc<Principal>,
+    pub token: String,
+    /// The challenge that this has used up.
+    pub nonce: SmolStr,
 }
 
 struct Asserted {
@@ -74,7 +81,7 @@ impl Logins {
         assertion: &str,
         proof: &str,
         request: &Presented<'_>,
-    ) -> Result<(Arc<Principal>, String), Rejection> {
+    ) -> Result<Issued, Rejection> {
         let Asserted { principal, certificate, nonce } = self.check(directory, assertion)?;
         let key_thumbprint = dpop::verify(proof, request, None)?.key_thumbprint;
         self.replays.first_use(principal.id(), &["redeemed", &nonce])?;
@@ -82,7 +89,7 @@ impl Logins {
             Timestamp::now().checked_add(Logins::TOKEN_LIFETIME).unwrap_or_default().min(certificate.valid.1);
         let token = LoginToken { certificate: certificate.digest, key_thumbprint, expires };
         // The seal outlasts the token, so that its holder is told that it has expired.
-        Ok((principal, self.seal.close("token", &token, Duration::from_hours(24))))
+        Ok(Issued { principal, token: self.seal.close("token", &token, Duration::from_hours(24)), nonce })
     }
 
     pub fn tidy(&self) {

@@ -5,6 +5,7 @@ mod claims;
 mod directory;
 mod dpop;
 mod issuer;
+mod jwt;
 mod login;
 mod oidc;
 mod principal;
@@ -16,12 +17,13 @@ use std::sync::Arc;
 
 pub use certificate::{Certificate, Enrolment};
 pub use directory::Directory;
-pub use issuer::{AccessToken, Issuer};
-pub use login::Logins;
+pub use issuer::Issuer;
+pub use login::{Issued, Logins};
 pub use oidc::Errand;
 pub use principal::{Fingerprint, Principal};
 pub use sign_in::{Link, Proof, Sealed, SignIn, SpentTickets};
 
+use self::issuer::AccessToken;
 use crate::config::KeyDigest;
 use crate::digest::random_hex;
 use crate::upstream::Behalf;

@@ -3,18 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use http::Request;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 use url::Url;
-use url::form_urlencoded::{Serializer, byte_serialize};
 
 use super::claims::{self, Claimed};
 use super::sign_in::{Proof, Sealed, Shown, Ticket};
 use super::{Issuer, Rejection};
-use crate::config::{ClientAuth, Config, KeyDigest, SignInSettings, is_safe_url};
+use crate::config::{Config, KeyDigest, SignInSettings, is_safe_url};
 use crate::digest::{random_hex, sha256};
 use crate::json::{Json, Object};
 use crate::upstream::Failure;
@@ -121,29 +118,16 @@ impl Issuer {
         errand: &Errand,
         code: &str,
     ) -> Result<Json, Rejection> {
-        let mut form = vec![
+        let grant = vec![
             ("grant_type", "authorization_code"),
             ("code", code),
             ("redirect_uri", &errand.redirect_uri),
             ("code_verifier", &errand.verifier),
         ];
-        let mut request = Request::post(self.endpoint(metadata, "token_endpoint")?.as_str())
-            .header(CONTENT_TYPE, "application/x-www-form-urlencoded");
-        match secret {
-            Some(secret) if client.client_auth != ClientAuth::Post => {
-                let encoded = [&client.client_id, secret]
-                    .map(|part| byte_serialize(part.as_bytes()).collect::<String>());
-                request = request
-                    .header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(encoded.join(":"))));
-            }
-            _ => {
-                form.push(("client_id", &client.client_id));
-                form.extend(secret.map(|secret| ("client_secret", secret)));
-            }
-        }
-        let body = Serializer::new(String::new()).extend_pairs(form).finish();
-        let request = request.body(body.into()).map_err(|_| Rejection::IssuerDown)?;
-        self.client.json(request).await.map_err(|failure| match failure {
+        let url = self.endpoint(metadata, "token_endpoint")?;
+        let tokens =
+            self.client.request_tokens(url.as_str(), grant, &client.client_id, secret, client.client_auth);
+        tokens.await.map_err(|failure| match failure {
             Failure::Status(status) if status.is_client_error() => {
                 Rejection::Invalid("the issuer has refused the code, or the console's client")
             }
@@ -192,7 +176,9 @@ impl Issuer {
             return Err(Rejection::Invalid("the issuer's user info is about someone else"));
         }
         for name in lacking {
-            info.get(name).into_iter().for_each(|value| claims.insert(name.clone(), value.clone()));
+            if let Some(value) = info.get(name) {
+                claims.insert(name.clone(), value.clone());
+            }
         }
         Ok(())
     }

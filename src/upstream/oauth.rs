@@ -114,7 +114,7 @@ impl OAuth {
     }
 
     async fn request(&self, subject: Option<&str>) -> Result<(Duration, Bearer), Failure> {
-        let reply = self.client.json(self.form(subject)?).await?;
+        let reply = self.ask_for_token(subject).await?;
         let text = |key| reply.get(key).and_then(Json::scalar_text);
         let token = text("access_token")
             .filter(|token| Some(*token) != subject)
@@ -127,31 +127,52 @@ impl OAuth {
         Ok((lifetime, Bearer { header, mask: Mask::new([token.to_owned()]), is_refused: false.into() }))
     }
 
-    fn form(&self, subject: Option<&str>) -> Result<Request<http_body_util::Full<bytes::Bytes>>, Failure> {
+    async fn ask_for_token(&self, subject: Option<&str>) -> Result<Json, Failure> {
         let OAuthSettings { token_url, client_id, client_auth, scope, audience, resource, .. } =
             &self.settings;
-        let mut form = Serializer::new(String::new());
-        match subject {
-            Some(token) => form.extend_pairs([
+        let mut grant = match subject {
+            Some(token) => vec![
                 ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
                 ("subject_token", token),
                 ("subject_token_type", ACCESS_TOKEN),
                 ("requested_token_type", ACCESS_TOKEN),
-            ]),
-            None => form.append_pair("grant_type", "client_credentials"),
+            ],
+            None => vec![("grant_type", "client_credentials")],
         };
         let optional = [("scope", scope), ("audience", audience), ("resource", resource)];
-        form.extend_pairs(optional.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
-        let mut request = Request::post(token_url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
-        let credentials = [client_id.as_str(), self.client_secret.expose_secret()];
-        if *client_auth == ClientAuth::Post {
-            form.extend_pairs(["client_id", "client_secret"].into_iter().zip(credentials));
-        } else {
-            // RFC 6749, section 2.3.1: both parts are form-encoded first.
-            let encoded = credentials.map(|part| byte_serialize(part.as_bytes()).collect::<String>());
-            request =
-                request.header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(encoded.join(":"))));
+        grant.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))));
+        let secret = Some(self.client_secret.expose_secret());
+        self.client.request_tokens(token_url, grant, client_id, secret, *client_auth).await
+    }
+}
+
+impl Client {
+    /// Posts a grant to a token endpoint. A client without a secret only names itself.
+    pub async fn request_tokens<'a>(
+        &self,
+        url: &str,
+        mut form: Vec<(&'a str, &'a str)>,
+        client_id: &'a str,
+        secret: Option<&'a str>,
+        auth: ClientAuth,
+    ) -> Result<Json, Failure> {
+        let mut request = Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        match secret {
+            Some(secret) if auth != ClientAuth::Post => {
+                // RFC 6749, section 2.3.1: both parts are form-encoded first.
+                let encoded =
+                    [client_id, secret].map(|part| byte_serialize(part.as_bytes()).collect::<String>());
+                request = request
+                    .header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(encoded.join(":"))));
+            }
+            _ => {
+                form.push(("client_id", client_id));
+                form.extend(secret.map(|secret| ("client_secret", secret)));
+            }
         }
-        request.body(form.finish().into()).map_err(|_| Failure::Unreachable("the URL is not valid".into()))
+        let body = Serializer::new(String::new()).extend_pairs(form).finish();
+        let request =
+            request.body(body.into()).map_err(|_| Failure::Unreachable("the URL is not valid".into()))?;
+        self.json(request).await
     }
 }
