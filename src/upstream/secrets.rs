@@ -22,26 +22,7 @@ pub async fn fetch(
     client: Option<&Client>,
     before: &Fetched,
 ) -> Fetched {
-    let servers =
-        config.servers.values().filter(|entry| !entry.disabled).map(|entry| (&entry.place, Marks::Dollar));
-    let places =
-        servers.chain(config.connectors.values().map(|connector| (&connector.place, Marks::Percent)));
-    let mut wanted = BTreeSet::new();
-    for (place, marks) in
-        BTreeMap::from_iter(places.map(|(place, marks)| (place.file_name(), (place, marks)))).into_values()
-    {
-        wanted.extend(references(&place.json_text(), marks));
-    }
-    wanted.extend(config.settings.vault.token.iter().flat_map(|token| references(token, Marks::Dollar)));
-    let sign_ins = config.settings.issuers.values().filter_map(|issuer| issuer.sign_in.as_ref());
-    for secret in sign_ins.filter_map(|client| client.client_secret.as_ref()) {
-        wanted.extend(references(secret, Marks::Dollar));
-    }
-    for (_, sink) in config.settings.sinks() {
-        let texts = sink.headers.values().chain(&sink.secret).chain([&sink.url]);
-        wanted.extend(texts.flat_map(|text| references(text, Marks::Dollar)));
-    }
-
+    let wanted = references_in(config);
     let in_files = wanted
         .iter()
         .filter_map(|reference| Some((reference.clone(), read_file(dir, file_path(reference)?))));
@@ -61,6 +42,30 @@ pub async fn fetch(
     }));
     fetched.extend(futures_util::future::join_all(reads).await);
     fetched
+}
+
+/// All of them, those to environment variables too.
+fn references_in(config: &Config) -> BTreeSet<String> {
+    let servers =
+        config.servers.values().filter(|entry| !entry.disabled).map(|entry| (&entry.place, Marks::Dollar));
+    let places =
+        servers.chain(config.connectors.values().map(|connector| (&connector.place, Marks::Percent)));
+    let mut wanted = BTreeSet::new();
+    for (place, marks) in
+        BTreeMap::from_iter(places.map(|(place, marks)| (place.file_name(), (place, marks)))).into_values()
+    {
+        wanted.extend(references(&place.json_text(), marks));
+    }
+    wanted.extend(config.settings.vault.token.iter().flat_map(|token| references(token, Marks::Dollar)));
+    let sign_ins = config.settings.issuers.values().filter_map(|issuer| issuer.sign_in.as_ref());
+    for secret in sign_ins.filter_map(|client| client.client_secret.as_ref()) {
+        wanted.extend(references(secret, Marks::Dollar));
+    }
+    for (_, sink) in config.settings.sinks() {
+        let texts = sink.headers.values().chain(&sink.secret).chain([&sink.url]);
+        wanted.extend(texts.flat_map(|text| references(text, Marks::Dollar)));
+    }
+    wanted
 }
 
 pub fn file_path(reference: &str) -> Option<&str> {

@@ -51,7 +51,9 @@ impl WebService {
         let destination = &self.destination;
         let exchange = async {
             let (mut request, bearer) = (request(destination, bound)?, destination.bearer(behalf).await?);
-            trace.iter().for_each(|trace| trace.add_to_headers(request.headers_mut()));
+            if let Some(trace) = trace {
+                trace.add_to_headers(request.headers_mut());
+            }
             let response = destination.send(request, bearer.as_deref()).await?;
             let (head, body) = response.into_parts();
             let masks = || bearer.iter().map(|bearer| &bearer.mask).chain([&*destination.mask]);

@@ -26,41 +26,21 @@ impl DatabaseConnector {
         problems: &mut Problems,
     ) -> Result<DatabaseConnector, Fault> {
         let mut builder = Builder::new(around, Marks::Percent);
-        let mut expand = |key: &str, template: &str| builder.value(key, template, &place.at(key));
-        let (mut url, url_place) = match (&settings.connection_string, &settings.host) {
-            (Some(url), None) => {
-                (expand("connectionString", url)?.trim().to_owned(), place.at("connectionString"))
-            }
-            (None, Some(_)) => ("postgres://".to_owned(), place.clone()),
-            _ => {
-                let problem = place.error("a database needs either `connectionString` or `host`");
-                return Err(Fault::Invalid(problem.help("give exactly one of them")));
-            }
-        };
-        let (port, mode) = (settings.port.as_ref().map(text_of), settings.ssl_enabled);
-        let parameters = [
-            ("host", "host", settings.host.as_deref()),
-            ("port", "port", port.as_deref()),
-            ("databaseName", "dbname", settings.database_name.as_deref()),
-            ("databaseUsername", "user", settings.database_username.as_deref()),
-            ("sslEnabled", "sslmode", mode.map(|is_on| if is_on { "verify-full" } else { "disable" })),
-            ("ca", "sslrootcert", settings.ca.as_deref()),
-        ];
-        for (key, name, template) in parameters {
-            if let Some(value) = template.map(|template| expand(key, template)).transpose()? {
-                let separator = if url.contains('?') { '&' } else { '?' };
-                url += &format!("{separator}{name}={}", utf8_percent_encode(&value, NON_ALPHANUMERIC));
-            }
-        }
-        let password =
-            settings.database_password.as_ref().map(|password| expand("databasePassword", password));
+        let url = url_of(settings, place, &mut builder)?;
+        let password = settings
+            .database_password
+            .as_ref()
+            .map(|password| builder.value("databasePassword", password, &place.at("databasePassword")));
         let password = password.transpose()?;
+        let url_place = if settings.host.is_some() { place.clone() } else { place.at("connectionString") };
         let mut database = Database::parse(&url, around.dir).map_err(|fault| {
             Fault::Invalid(
                 url_place.error(fault).help("a whole URL is postgres://user:password@host:5432/database"),
             )
         })?;
-        password.map(|password| database.config.password(password));
+        if let Some(password) = password {
+            database.config.password(password);
+        }
         builder.secure(database.root_file.as_deref(), None, place)?;
 
         let password = database.config.get_password().map(String::from_utf8_lossy);
@@ -85,4 +65,33 @@ impl DatabaseConnector {
             database: Arc::new(database),
         })
     }
+}
+
+/// With all of the connection's settings but `databasePassword`.
+fn url_of(settings: &DatabaseConnection, place: &Place, builder: &mut Builder<'_>) -> Result<String, Fault> {
+    let mut expand = |key: &str, template: &str| builder.value(key, template, &place.at(key));
+    let mut url = match (&settings.connection_string, &settings.host) {
+        (Some(url), None) => expand("connectionString", url)?.trim().to_owned(),
+        (None, Some(_)) => "postgres://".to_owned(),
+        _ => {
+            let problem = place.error("a database needs either `connectionString` or `host`");
+            return Err(Fault::Invalid(problem.help("give exactly one of them")));
+        }
+    };
+    let (port, mode) = (settings.port.as_ref().map(text_of), settings.ssl_enabled);
+    let parameters = [
+        ("host", "host", settings.host.as_deref()),
+        ("port", "port", port.as_deref()),
+        ("databaseName", "dbname", settings.database_name.as_deref()),
+        ("databaseUsername", "user", settings.database_username.as_deref()),
+        ("sslEnabled", "sslmode", mode.map(|is_on| if is_on { "verify-full" } else { "disable" })),
+        ("ca", "sslrootcert", settings.ca.as_deref()),
+    ];
+    for (key, name, template) in parameters {
+        if let Some(value) = template.map(|template| expand(key, template)).transpose()? {
+            let separator = if url.contains('?') { '&' } else { '?' };
+            url += &format!("{separator}{name}={}", utf8_percent_encode(&value, NON_ALPHANUMERIC));
+        }
+    }
+    Ok(url)
 }

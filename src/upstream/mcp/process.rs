@@ -128,7 +128,9 @@ async fn supervise(
         () = async { write(stdin, outgoing).await; tokio::time::sleep(GRACE).await } => Some(ended()),
         _ = async { drop(child.wait().await); tokio::time::sleep(GRACE / 4).await } => Some(ended()),
     };
-    failure.iter().for_each(|failure| router.close(failure.clone()));
+    if let Some(failure) = &failure {
+        router.close(failure.clone());
+    }
 
     if tokio::time::timeout(GRACE, child.wait()).await.is_err() {
         _ = kill_process_group(group, Signal::TERM);

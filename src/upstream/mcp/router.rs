@@ -206,7 +206,9 @@ impl Router {
 
     fn complete(&self, id: Option<u64>, answer: Result<Answer, Failure>) {
         let sender = id.and_then(|id| self.state.lock().pending.get_mut(&id)?.answer.take());
-        sender.map(|sender| sender.send(answer));
+        if let Some(sender) = sender {
+            drop(sender.send(answer));
+        }
     }
 
     async fn requested(self: &Arc<Router>, id: Id, method: &str, params: Bytes, within: Option<u64>) {
@@ -333,7 +335,9 @@ impl Ask {
     }
 
     fn send(&mut self, answer: &Answer) {
-        self.id.take().into_iter().for_each(|id| self.router.send_later(answer.response(Some(&id))));
+        if let Some(id) = self.id.take() {
+            self.router.send_later(answer.response(Some(&id)));
+        }
     }
 }
 

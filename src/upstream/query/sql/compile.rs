@@ -139,7 +139,25 @@ impl Spot<'_> {
     fn bind(&self, token: &Token<'_>, number: usize) -> Result<(Slot, Rewrite), Fault> {
         let (text, is_quoted) = (self.text(token)?, matches!(token.kind, Kind::String(_)));
         let has_type_before = is_quoted && self.is(-1, LITERAL_TYPES) && !self.is(-2, "at with without");
-        let is_enclosed = self.is(-1, "( [ ,") && self.is(1, ") ] ,");
+        self.check_place(token, has_type_before)?;
+        let (role, rewrite) = self.rewrite(format!("${number}"), is_quoted, has_type_before);
+        let role =
+            match self.pattern.filter(|pattern| pattern.has_wildcard || text.only_variable().is_none()) {
+                Some(pattern) if pattern.has_own_escape => {
+                    return Err(token
+                        .fault("an argument's % and _ are escaped with a backslash", "remove the ESCAPE"));
+                }
+                Some(_) if role != Role::List => Role::Pattern,
+                _ if opens_a_structure(&text) => {
+                    let help = "build it with jsonb_build_object(…), ARRAY[…], ROW(…) or a range's function";
+                    return Err(token.fault("an argument could change this string's structure", help));
+                }
+                _ => role,
+            };
+        Ok((Slot { text, role, is_untyped: self.is_untyped(is_quoted) }, rewrite))
+    }
+
+    fn check_place(&self, token: &Token<'_>, has_type_before: bool) -> Result<(), Fault> {
         if self.scope.runs_text {
             return Err(
                 token.fault("this function would run an argument as SQL, or read what it names", ONLY_VALUES)
@@ -159,17 +177,17 @@ impl Spot<'_> {
         if !has_type_before && !self.takes_a_value(token) {
             return Err(token.fault("no value can stand here", ONLY_VALUES));
         }
+        Ok(())
+    }
 
-        let parameter = format!("${number}");
+    /// `IN` and `DATE '…'` take no parameter, so they are written in another way.
+    fn rewrite(&self, parameter: String, is_quoted: bool, has_type_before: bool) -> (Role, Rewrite) {
         let over = |before: usize, after: usize, sql| Rewrite {
             tokens: self.index - before..self.index + after + 1,
             sql,
         };
         let is_in_list = self.is(-2, "in") && self.is(-1, "(") && self.is(1, ")");
-        let is_in_array = !is_quoted && self.is(-2, "array") && self.is(-1, "[") && self.is(1, "]");
-        let is_tested = self.is(1, "isnull notnull")
-            || (self.is(1, "is") && (self.is(2, "null") || (self.is(2, "not") && self.is(3, "null"))));
-        let (role, rewrite) = match self.at(-1) {
+        match self.at(-1) {
             Some(kind) if has_type_before => {
                 (Role::Quoted, over(1, 0, format!("CAST({parameter} AS {})", kind.text)))
             }
@@ -183,35 +201,36 @@ impl Spot<'_> {
                     over(1 + bracket + usize::from(is_negated), bracket, format!("{test}({parameter})")),
                 )
             }
-            _ if is_in_array => (Role::List, over(2, 1, parameter)),
+            _ if self.is_whole_array() => (Role::List, over(2, 1, parameter)),
             _ if (self.is(-2, "any all some") && self.is(-1, "(") && self.is(1, ")"))
                 || self.is_cast_to_an_array() =>
             {
                 (Role::List, over(0, 0, parameter))
             }
-            _ => (if is_tested { Role::Presence } else { Role::Value }, over(0, 0, parameter)),
-        };
-        let role =
-            match self.pattern.filter(|pattern| pattern.has_wildcard || text.only_variable().is_none()) {
-                Some(pattern) if pattern.has_own_escape => {
-                    return Err(token
-                        .fault("an argument's % and _ are escaped with a backslash", "remove the ESCAPE"));
-                }
-                Some(_) if role != Role::List => Role::Pattern,
-                _ if opens_a_structure(&text) => {
-                    let help = "build it with jsonb_build_object(…), ARRAY[…], ROW(…) or a range's function";
-                    return Err(token.fault("an argument could change this string's structure", help));
-                }
-                _ => role,
-            };
-        let is_operand = self.at(-1).is_some_and(Token::is_operator);
-        let types_the_array = self.is(-4, "any all some")
-            || self.is(2, "::")
-            || [-3, 2].iter().any(|distance| self.at(*distance).is_some_and(Token::is_operator));
-        let is_untyped = (is_in_array && !types_the_array)
-            || (is_tested && !is_operand)
-            || (is_enclosed && self.scope.is_call_of(FUNCTIONS_OF_ANY_TYPE));
-        Ok((Slot { text, role, is_untyped }, rewrite))
+            _ if self.is_tested_for_null() => (Role::Presence, over(0, 0, parameter)),
+            _ => (Role::Value, over(0, 0, parameter)),
+        }
+    }
+
+    /// Whether nothing around it tells the server its type.
+    fn is_untyped(&self, is_quoted: bool) -> bool {
+        let is_operator = |distance| self.at(distance).is_some_and(Token::is_operator);
+        let types_the_array =
+            self.is(-4, "any all some") || self.is(2, "::") || is_operator(-3) || is_operator(2);
+        let is_enclosed = self.is(-1, "( [ ,") && self.is(1, ") ] ,");
+        (!is_quoted && self.is_whole_array() && !types_the_array)
+            || (self.is_tested_for_null() && !is_operator(-1))
+            || (is_enclosed && self.scope.is_call_of(FUNCTIONS_OF_ANY_TYPE))
+    }
+
+    /// `ARRAY[{{x}}]`.
+    fn is_whole_array(&self) -> bool {
+        self.is(-2, "array") && self.is(-1, "[") && self.is(1, "]")
+    }
+
+    fn is_tested_for_null(&self) -> bool {
+        self.is(1, "isnull notnull")
+            || (self.is(1, "is") && (self.is(2, "null") || (self.is(2, "not") && self.is(3, "null"))))
     }
 
     fn text(&self, token: &Token<'_>) -> Result<Text, Fault> {
