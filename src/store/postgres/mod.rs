@@ -1,6 +1,7 @@
 //! The store that replicas share.
 
 mod fleet;
+mod migration;
 mod turns;
 
 use std::path::Path;
@@ -21,11 +22,13 @@ use super::{Change, Entry, ReadStore, SledStore, Store, StoreError, Table, copy_
 use crate::digest::random_bytes;
 use crate::postgres::{Database, describe, describe_pool_error};
 
-/// Each is run once, in order. Their number is the format of the tables.
-const MIGRATIONS: [&str; 1] = [include_str!("schema_1.sql")];
-
 const POOL_SIZE: usize = 8;
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(10);
+
+const SCAN: &str =
+    "SELECT key, value FROM gatewright.entries WHERE kind = $1 AND key >= $2 ORDER BY key LIMIT $3";
+const SCAN_BACK: &str =
+    "SELECT key, value FROM gatewright.entries WHERE kind = $1 AND key < $2 ORDER BY key DESC LIMIT $3";
 
 #[derive(Clone)]
 pub struct PostgresStore(Arc<Shared>);
@@ -70,7 +73,7 @@ impl PostgresStore {
             has_announced: false.into(),
             turns: Default::default(),
         }));
-        migrate(&mut store.connection().await?).await?;
+        migration::migrate(&mut store.connection().await?).await?;
         Ok(store)
     }
 
@@ -90,6 +93,14 @@ impl PostgresStore {
 
     pub async fn clear(&self) -> Result<(), StoreError> {
         self.query("DELETE FROM gatewright.entries", &[]).await.map(drop)
+    }
+
+    /// The id under which these very changes were sent before. Commits that nobody can try again are forgotten.
+    fn take_earlier_try(&self, changes: &Arc<[Change]>) -> Option<i64> {
+        let (mut doubtful, this) = (self.0.doubtful.lock(), Arc::downgrade(changes));
+        doubtful.retain(|(other, _)| other.strong_count() > 0);
+        let place = doubtful.iter().position(|(other, _)| other.ptr_eq(&this))?;
+        Some(doubtful.swap_remove(place).1)
     }
 
     async fn connection(&self) -> Result<Object, StoreError> {
@@ -119,30 +130,10 @@ impl ReadStore for PostgresStore {
 #[async_trait]
 impl Store for PostgresStore {
     async fn commit(&self, changes: &Arc<[Change]>) -> Result<(), StoreError> {
-        let this = Arc::downgrade(changes);
-        let earlier = self
-            .0
-            .doubtful
-            .lock()
-            .extract_if(.., |(other, _)| other.strong_count() == 0 || other.ptr_eq(&this))
-            .fold(None, |found, (other, id)| found.or(other.ptr_eq(&this).then_some(id)));
+        let earlier = self.take_earlier_try(changes);
         let id = earlier.unwrap_or_else(|| i64::from_be_bytes(random_bytes()));
-
-        let (mut stored, mut news, mut seen) =
-            (Columns::default(), Columns::default(), foldhash::HashSet::default());
-        let guard = changes.iter().find(|change| change.table == Table::Messages && change.value.is_none());
-        let mut guarded = None;
-        // Backwards, so that of several changes to one key only the last is applied.
-        let lasting = changes.iter().rev().filter(|change| change.table != Table::Messages);
-        for change in lasting.filter(|change| seen.insert((change.table as u8, &change.key))) {
-            if guard.is_some_and(|guard| guard.key == PostgresStore::guard(change).key) {
-                if earlier.is_some() {
-                    continue;
-                }
-                guarded = i32::try_from(stored.keys.len() + 1).ok();
-            }
-            stored.push(change, true);
-        }
+        let (stored, guarded) = Columns::to_store(changes, earlier.is_some());
+        let mut news = Columns::default();
         let announces =
             !self.0.has_announced.load(Relaxed) && changes.iter().any(|change| change.table == Table::Chains);
         fleet::news_in(changes, announces).for_each(|(change, with_content)| news.push(change, with_content));
@@ -160,7 +151,7 @@ impl Store for PostgresStore {
         ];
         let written =
             self.query("SELECT gatewright.write($1, $2, $3, $4, $5, $6, $7, $8, $9)", parameters).await;
-        written.inspect_err(|_| self.0.doubtful.lock().push((this, id)))?;
+        written.inspect_err(|_| self.0.doubtful.lock().push((Arc::downgrade(changes), id)))?;
         self.0.has_announced.fetch_or(announces, Relaxed);
         Ok(())
     }
@@ -178,11 +169,6 @@ impl Store for PostgresStore {
         Some(self)
     }
 }
-
-const SCAN: &str =
-    "SELECT key, value FROM gatewright.entries WHERE kind = $1 AND key >= $2 ORDER BY key LIMIT $3";
-const SCAN_BACK: &str =
-    "SELECT key, value FROM gatewright.entries WHERE kind = $1 AND key < $2 ORDER BY key DESC LIMIT $3";
 
 impl Moment {
     async fn query(&self, statement: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, StoreError> {
@@ -209,6 +195,24 @@ impl Drop for Moment {
 }
 
 impl<'a> Columns<'a> {
+    /// What a commit stores, and the position of its [guarded](PostgresStore::guard) entry, counted from 1.
+    fn to_store(changes: &'a [Change], is_second_try: bool) -> (Columns<'a>, Option<i32>) {
+        let (mut stored, mut guarded, mut seen) = (Columns::default(), None, foldhash::HashSet::default());
+        let guard = changes.iter().find(|change| change.table == Table::Messages && change.value.is_none());
+        // Backwards, so that of several changes to one key only the last is applied.
+        let lasting = changes.iter().rev().filter(|change| change.table != Table::Messages);
+        for change in lasting.filter(|change| seen.insert((change.table as u8, &change.key))) {
+            if guard.is_some_and(|guard| guard.key == PostgresStore::guard(change).key) {
+                if is_second_try {
+                    continue;
+                }
+                guarded = i32::try_from(stored.keys.len() + 1).ok();
+            }
+            stored.push(change, true);
+        }
+        (stored, guarded)
+    }
+
     fn push(&mut self, change: &'a Change, with_content: bool) {
         self.kinds.push(kind(change.table));
         self.keys.push(&change.key);
@@ -216,35 +220,6 @@ impl<'a> Columns<'a> {
             change.value.as_deref().filter(|_| with_content).map(lz4_flex::block::compress_prepend_size),
         );
     }
-}
-
-/// Under a lock, so that of replicas which start together one does it and the others wait.
-async fn migrate(connection: &mut Object) -> Result<(), StoreError> {
-    let transaction = connection.transaction().await.map_err(failed)?;
-    let locking =
-        format!("SET LOCAL idle_in_transaction_session_timeout = '60s'; {}", Lock::Migration.statement());
-    transaction.batch_execute(&locking).await.map_err(failed)?;
-    let found =
-        "SELECT to_regnamespace('gatewright') IS NOT NULL, to_regclass('gatewright.format') IS NOT NULL";
-    let found = transaction.query_one(found, &[]).await.map_err(failed)?;
-    // Asked first, since even IF NOT EXISTS needs the right to create.
-    let steps = ["CREATE SCHEMA gatewright", "CREATE TABLE gatewright.format AS SELECT 0 AS version"];
-    for (_, step) in steps.into_iter().enumerate().filter(|(column, _)| !found.get::<_, bool>(column)) {
-        transaction.batch_execute(step).await.map_err(failed)?;
-    }
-    let version: i32 =
-        transaction.query_one("SELECT version FROM gatewright.format", &[]).await.map_err(failed)?.get(0);
-    let due = MIGRATIONS
-        .get(version.unsigned_abs() as usize..)
-        .ok_or_else(|| StoreError::UnknownFormat(version.to_string()))?;
-    for migration in due {
-        transaction.batch_execute(migration).await.map_err(failed)?;
-        transaction
-            .batch_execute("UPDATE gatewright.format SET version = version + 1")
-            .await
-            .map_err(failed)?;
-    }
-    transaction.commit().await.map_err(failed)
 }
 
 async fn run(

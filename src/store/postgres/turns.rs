@@ -29,6 +29,7 @@ pub struct Turn {
 
 type Waiter = oneshot::Sender<Result<Turn, StoreError>>;
 
+/// For `Meters` and `Configuration`. A migration takes its lock in its own transaction.
 #[derive(Default)]
 pub(super) struct Queues([OnceLock<mpsc::UnboundedSender<Waiter>>; 2]);
 
@@ -86,7 +87,7 @@ async fn take_turns(
         drop(inside);
         // Whoever stays longer learns that the lock was lost, and holds up no later turn.
         if timeout(lock.longest_turn(), everyone.recv()).await.is_ok()
-            && let Ok(Ok(())) = timeout(STATEMENT_TIMEOUT, client.batch_execute("COMMIT")).await
+            && execute(&client, "COMMIT", STATEMENT_TIMEOUT).await.is_ok()
         {
             held.send_replace(true);
             kept = Some(client);
@@ -110,10 +111,7 @@ async fn begin(
                 "SET idle_in_transaction_session_timeout = '{seconds}s'; SET lock_timeout = '{}s'",
                 2 * seconds
             );
-            timeout(STATEMENT_TIMEOUT, client.batch_execute(&limits))
-                .await
-                .map_err(|_| silence())?
-                .map_err(failed)?;
+            execute(&client, &limits, STATEMENT_TIMEOUT).await?;
             client
         }
     };
@@ -122,9 +120,10 @@ async fn begin(
         // By this second lock, `gatewright.write` knows whose turn it is.
         locking += &format!("; SELECT pg_advisory_xact_lock('{origin}'::bigint)");
     }
-    timeout(STATEMENT_TIMEOUT + 2 * lock.longest_turn(), client.batch_execute(&locking))
-        .await
-        .map_err(|_| silence())?
-        .map_err(failed)?;
+    execute(&client, &locking, STATEMENT_TIMEOUT + 2 * lock.longest_turn()).await?;
     Ok(client)
+}
+
+async fn execute(client: &Client, statements: &str, patience: Duration) -> Result<(), StoreError> {
+    timeout(patience, client.batch_execute(statements)).await.map_err(|_| silence())?.map_err(failed)
 }
