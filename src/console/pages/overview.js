@@ -5,8 +5,8 @@ import { count, milliseconds, number, relativeTime, words } from "../parts/forma
 import { approximate } from "../parts/json.js";
 import { every, links, parameter } from "../parts/navigation.js";
 import { mayApprove, mayRead } from "../parts/session.js";
-import { health, heldTools } from "../parts/upstreams.js";
-import { badge, button, card, empty, later, notice, pageHeader, table } from "../parts/widgets.js";
+import { health, heldTools, toolCount } from "../parts/upstreams.js";
+import { button, card, empty, later, notice, pageHeader, table } from "../parts/widgets.js";
 import { loadApprovals } from "./approvals.js";
 
 /** Each with its minutes, and those of one bar. */
@@ -183,14 +183,7 @@ function servers(all) {
     table(shown, [
       ["Server", ({ name }) => h("a.row-link", { href: links.server(name) }, name)],
       ["Health", health],
-      [
-        "Tools",
-        ({ tools, held_tools }) => [
-          number(tools),
-          " ",
-          held_tools.length > 0 && badge(`${held_tools.length} held`, "warn"),
-        ],
-      ],
+      ["Tools", toolCount],
     ]),
     more(all.length, "more server"),
   ];

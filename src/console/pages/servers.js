@@ -1,22 +1,11 @@
 import { get, send } from "../parts/api.js";
 import { h } from "../parts/dom.js";
-import { number } from "../parts/format.js";
 import { ask, dialog, field, input, select } from "../parts/forms.js";
 import { go, links } from "../parts/navigation.js";
 import { inMemory, paged } from "../parts/paged.js";
 import { mayChange, mayRead } from "../parts/session.js";
-import { health } from "../parts/upstreams.js";
-import {
-  badge,
-  button,
-  chips,
-  empty,
-  notice,
-  pageHeader,
-  sourceBadge,
-  table,
-  toast,
-} from "../parts/widgets.js";
+import { health, toolCount } from "../parts/upstreams.js";
+import { button, chips, empty, notice, pageHeader, sourceBadge, table, toast } from "../parts/widgets.js";
 
 const ALLOWANCE = `[admin]
 allowed_upstreams = ["https://kyc.internal"]
@@ -26,7 +15,7 @@ allowed_upstreams = ["https://kyc.internal"]
 "env://KYC_TOKEN" = ["https://kyc.internal"]`;
 
 export async function serversPage() {
-  const adding = () =>
+  const actions =
     mayChange("mcp-resources") && button("Add MCP server", add, { kind: "primary", symbol: "plus" });
   const list = await paged({
     noun: "servers",
@@ -41,15 +30,7 @@ export async function serversPage() {
           ],
         ],
         ["Health", ({ upstream }) => health(upstream)],
-        [
-          "Tools",
-          ({ upstream: one }) =>
-            one && [
-              number(one.tools),
-              " ",
-              one.held_tools.length > 0 && badge(`${one.held_tools.length} held`, "warn"),
-            ],
-        ],
+        ["Tools", ({ upstream }) => upstream && toolCount(upstream)],
         ["Capability", ({ required_capability: needed }) => chips(needed ? [needed] : [])],
         ["Source", ({ source }) => sourceBadge(source)],
       ]),
@@ -60,7 +41,7 @@ export async function serversPage() {
     ]),
   });
   const about = "The upstream MCP servers, or resources. A caller needs a binding to use one.";
-  return [pageHeader({ title: "Servers", about, actions: adding() }), h("div.card", list)];
+  return [pageHeader({ title: "Servers", about, actions }), h("div.card", list)];
 }
 
 export async function loadServers() {

@@ -24,11 +24,14 @@ export const EVENTS = {
   session_open: "Session opened",
   client_input: "Client input",
   config_reload: "Reload",
+  config_follow: "Change from another replica",
   key_change: "Key change",
   secrets_changed: "Secrets changed",
   upstream_changed: "Upstream changed",
   tool_held: "Tool held back",
   pins_change: "Pins change",
+  audit_archive: "Audit archived",
+  store_change: "Store change",
   gateway_start: "Gateway start",
   gateway_stop: "Gateway stop",
 };
@@ -53,7 +56,7 @@ export function auditTable(rows) {
 }
 
 /** @param {AuditRow} row */
-export const idOf = ({ chain, seq }) => `${chain}:${seq}`;
+const idOf = ({ chain, seq }) => `${chain}:${seq}`;
 
 /** @param {AuditRow} row */
 function openRow(row) {

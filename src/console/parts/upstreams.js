@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { h } from "./dom.js";
+import { number } from "./format.js";
 import { paged } from "./paged.js";
 import { badge, card, status } from "./widgets.js";
 
@@ -15,6 +16,13 @@ const HEALTH = {
 
 /** @param {Upstream | undefined} upstream */
 export const health = (upstream) => upstream && status(...HEALTH[upstream.status]);
+
+/** @param {Upstream} upstream */
+export const toolCount = ({ tools, held_tools }) => [
+  number(tools),
+  " ",
+  held_tools.length > 0 && badge(`${held_tools.length} held`, "warn"),
+];
 
 /** @param {string} [server] */
 export async function heldTools(server) {
