@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use smol_str::{SmolStr, format_smolstr};
 
 use super::collections::check_grants;
-use super::{Desk, Fault, Handled, Input, check_name, source};
+use super::{Desk, Fault, Handled, Input, check_capability, check_name, source};
 use crate::config::{Agent, Grants};
 use crate::identity::Enrolment;
 
@@ -21,7 +21,7 @@ pub struct NewAgent {
     agent_name: String,
     display_name: Option<String>,
     #[serde(default)]
-    capabilities: Vec<String>,
+    capabilities: Vec<SmolStr>,
     #[serde(default)]
     workload: bool,
 }
@@ -29,7 +29,7 @@ pub struct NewAgent {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Capabilities {
-    capabilities: Vec<String>,
+    capabilities: Vec<SmolStr>,
 }
 
 pub fn list(desk: &mut Desk<'_>, _: &Input) -> Handled {
@@ -51,8 +51,7 @@ pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
     }
     let enrolment =
         Enrolment::new(&id, CERTIFICATE_LIFETIME).map_err(|error| Fault::invalid(error.to_string()))?;
-    let grants =
-        Grants { capabilities: capabilities.iter().map(SmolStr::new).collect(), ..Grants::default() };
+    let grants = Grants { capabilities, ..Grants::default() };
     check_grants(desk, &grants)?;
     // What an earlier principal of this name held must not pass to the new one.
     desk.managed.forget_principal(&id);
@@ -65,11 +64,10 @@ pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
     };
     desk.managed.agents.insert(id.clone(), agent);
     let mut reply = describe(desk, &id)?;
-    let secrets = [
-        ("cert_pem".into(), enrolment.certificate_pem.into()),
-        ("private_key_pem".into(), enrolment.key_pem.into()),
-    ];
-    reply.as_object_mut().into_iter().zip([secrets]).for_each(|(reply, secrets)| reply.extend(secrets));
+    if let Some(members) = reply.as_object_mut() {
+        members.insert("cert_pem".into(), enrolment.certificate_pem.into());
+        members.insert("private_key_pem".into(), enrolment.key_pem.into());
+    }
     Ok(reply)
 }
 
@@ -82,9 +80,8 @@ pub fn reactivate(desk: &mut Desk<'_>, input: &Input) -> Handled {
 }
 
 pub fn set_capabilities(desk: &mut Desk<'_>, input: &Input) -> Handled {
-    let capabilities: Vec<SmolStr> =
-        input.parse::<Capabilities>()?.capabilities.iter().map(SmolStr::new).collect();
-    check_grants(desk, &Grants { capabilities: capabilities.clone(), ..Grants::default() })?;
+    let Capabilities { capabilities } = input.parse()?;
+    capabilities.iter().try_for_each(|capability| check_capability(capability))?;
     change(desk, input, |agent| agent.grants.capabilities = capabilities)
 }
 

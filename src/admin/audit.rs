@@ -9,6 +9,7 @@ use http::StatusCode;
 use serde::Deserialize;
 
 use super::{Fault, Input, Route};
+use crate::analysis::Explanation;
 use crate::analysis::record::{Dossier, explain_row};
 use crate::audit::{ChainId, Cursor, ExportFormat, Exporter, Filter, Page, Rows, Verifier, lines, row_at};
 use crate::gateway::{Gateway, Visit};
@@ -65,24 +66,24 @@ pub async fn row(visit: &Visit, route: &Route, input: &Input) -> Result<String, 
     let mut explanation = explanation
         .map_err(|fault| Fault::new(StatusCode::CONFLICT, format!("The row cannot be explained: {fault}")))?;
     // Whoever may make keys can be anyone. To others, what a caller sent stays sealed.
-    if let Some(one) =
-        explanation.as_mut().filter(|_| !Route::find("POST", "keys").is_some_and(|route| visit.may(route)))
-    {
-        let values = one
-            .deciding
-            .iter_mut()
-            .chain(&mut one.nearest_permit)
-            .chain(&mut one.others)
-            .flat_map(|policy| &mut policy.values);
-        values
-            .filter(|read| read.name.contains("context.args") || read.name.contains("context.spent"))
-            .for_each(|read| read.value = "(sealed)".into());
+    let may_make_keys = Route::find("POST", "keys").is_some_and(|route| visit.may(route));
+    if let Some(explanation) = explanation.as_mut().filter(|_| !may_make_keys) {
+        hide_what_was_sent(explanation);
     }
     Ok(format!(
         r#"{{"row":{},"explanation":{}}}"#,
         String::from_utf8_lossy(line.trim_ascii_end()),
         Json::of(&explanation)
     ))
+}
+
+fn hide_what_was_sent(Explanation { deciding, nearest_permit, others, .. }: &mut Explanation) {
+    for read in deciding.iter_mut().chain(nearest_permit).chain(others).flat_map(|policy| &mut policy.values)
+    {
+        if read.name.contains("context.args") || read.name.contains("context.spent") {
+            read.value = "(sealed)".into();
+        }
+    }
 }
 
 /// Archives that have been taken away are not a finding here: the report says where each chain begins.

@@ -91,7 +91,7 @@ pub fn held(desk: &mut Desk<'_>, input: &Input) -> Handled {
         server: Option<SmolStr>,
     }
     let (Query { server: only }, paging) = (input.query()?, input.query::<Paging>()?);
-    let mut standings = desk.snapshot.standings();
+    let mut standings = desk.snapshot.known().standings();
     standings.retain(|server, _| only.as_ref().is_none_or(|only| only == server));
     let all = standings.iter().flat_map(|(server, all)| all.iter().map(move |standing| (server, standing)));
     let (total, page) = paging.cut(all.filter(|(server, standing)| {

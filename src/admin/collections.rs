@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use smol_str::SmolStr;
 
-use super::{Desk, Fault, Handled, Input, check_name, source};
+use super::{Desk, Fault, Handled, Input, check_capability, check_name, source};
 use crate::config::{Config, Grants, Holder, Managed, Permission, Privileges};
 
 pub trait Collection {
@@ -102,29 +102,25 @@ pub fn rename_endpoint(desk: &mut Desk<'_>, input: &Input) -> Handled {
     }
     let mut endpoint =
         desk.managed.endpoints.remove(&old).ok_or_else(|| Fault::not_found("endpoint", &old))?;
-    endpoint.get_mut("key").into_iter().for_each(|written| *written = json!(key));
+    if let Some(written) = endpoint.get_mut("key") {
+        *written = json!(key);
+    }
     create::<Endpoints>(desk, key, endpoint)
 }
 
 pub fn check_grants(desk: &Desk<'_>, grants: &Grants) -> Result<(), Fault> {
     let config = &desk.snapshot.config;
-    let missing = grants
-        .groups
-        .iter()
-        .filter(|name| !config.roster.groups.contains_key(*name))
-        .map(|name| ("group", name));
-    let missing = missing.chain(
-        grants.role.iter().filter(|name| !config.roster.roles.contains_key(*name)).map(|name| ("role", name)),
-    );
-    let mut missing = missing.chain(
-        grants
-            .bindings
-            .iter()
-            .filter(|name| !config.servers.contains_key(*name))
-            .map(|name| ("server", name)),
-    );
-    missing.next().map_or(Ok(()), |(kind, name)| Err(Fault::invalid(Fault::not_found(kind, name).detail)))?;
-    grants.capabilities.iter().try_for_each(|capability| check_name(capability, "-_.:/", 128))
+    let missing = |kind, name| Err(Fault::invalid(Fault::not_found(kind, name).detail));
+    if let Some(name) = grants.groups.iter().find(|name| !config.roster.groups.contains_key(*name)) {
+        return missing("group", name);
+    }
+    if let Some(name) = grants.role.as_ref().filter(|name| !config.roster.roles.contains_key(*name)) {
+        return missing("role", name);
+    }
+    if let Some(name) = grants.bindings.iter().find(|name| !config.servers.contains_key(*name)) {
+        return missing("server", name);
+    }
+    grants.capabilities.iter().try_for_each(|capability| check_capability(capability))
 }
 
 fn describe(id: &str, item: &impl Serialize, is_from_file: bool) -> Value {

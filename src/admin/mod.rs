@@ -142,6 +142,10 @@ fn check_name(name: &str, punctuation: &str, longest: usize) -> Result<(), Fault
     ((1..=longest).contains(&name.len()) && name.chars().all(is_plain)).then_some(()).ok_or_else(fault)
 }
 
+fn check_capability(name: &str) -> Result<(), Fault> {
+    check_name(name, "-_.:/", 128)
+}
+
 /// A version 4 UUID, as Mastio's ids are.
 fn new_id() -> SmolStr {
     uuid::Builder::from_random_bytes(crate::digest::random_bytes()).into_uuid().to_string().into()

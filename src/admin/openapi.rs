@@ -1,21 +1,21 @@
 //! The OpenAPI document of the admin API.
 
+use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 use super::{ROUTES, Route};
 
 pub fn document() -> Value {
-    let mut paths = Map::new();
+    let mut paths = IndexMap::<_, Map<String, Value>>::new();
     for route in ROUTES {
-        let methods = paths.entry(route.path).or_insert_with(|| json!({})).as_object_mut();
-        methods.map(|methods| methods.insert(route.method.to_lowercase(), operation(route)));
+        paths.entry(route.path).or_default().insert(route.method.to_lowercase(), operation(route));
     }
     let header = |name: &str| json!({"type": "apiKey", "in": "header", "name": name});
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Gatewright admin API", "version": env!("CARGO_PKG_VERSION")},
         "security": [{"adminSecret": []}, {"apiKey": []}, {"bearer": []}],
-        "paths": paths,
+        "paths": Value::from_iter(paths),
         "components": {"securitySchemes": {
             "adminSecret": header("X-Admin-Secret"),
             "apiKey": header("Api-Key"),

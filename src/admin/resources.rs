@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use smol_str::SmolStr;
 
 use super::paging::OnlyOf;
-use super::{Desk, Fault, Handled, Input, check_name, new_id, source};
+use super::{Desk, Fault, Handled, Input, check_capability, check_name, new_id, source};
 use crate::config::{
     AuthType, Binding, PrincipalType, RESERVED_SERVER_KEYS, Resource, SourceType, ToolEntry,
 };
@@ -16,9 +16,9 @@ use crate::config::{
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewBinding {
-    agent_id: String,
+    agent_id: SmolStr,
     /// A server from a file has its key as its id.
-    resource_id: String,
+    resource_id: SmolStr,
     /// `agent` by default.
     principal_type: Option<PrincipalType>,
 }
@@ -44,7 +44,7 @@ pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
         .iter()
         .filter(|prefix| !prefix.is_empty())
         .try_for_each(|prefix| check_name(prefix, "-_.", 64))?;
-    resource.required_capability.iter().try_for_each(|capability| check_name(capability, "-_.:/", 128))?;
+    resource.required_capability.iter().try_for_each(|capability| check_capability(capability))?;
     if RESERVED_SERVER_KEYS.contains(&&*resource.name)
         || desk.snapshot.config.servers.contains_key(&*resource.name)
     {
@@ -101,7 +101,6 @@ pub fn bindings(desk: &mut Desk<'_>, input: &Input) -> Handled {
 /// A binding is a thing of its own, so it may join a principal and a server that come from files.
 pub fn bind(desk: &mut Desk<'_>, input: &Input) -> Handled {
     let NewBinding { agent_id, resource_id, principal_type } = input.parse()?;
-    let (agent_id, resource_id) = (SmolStr::from(agent_id), SmolStr::from(resource_id));
     let wants_user = principal_type == Some(PrincipalType::User);
     let holder = desk
         .snapshot

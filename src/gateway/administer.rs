@@ -168,13 +168,6 @@ impl Visit {
     }
 }
 
-impl Snapshot {
-    /// How each server's tools stand against their pins.
-    pub fn standings(&self) -> crate::catalog::Discovered {
-        self.known.standings()
-    }
-}
-
 fn fault_of(error: LoadError) -> Fault {
     match error {
         LoadError::Invalid(_) => Fault::new(

@@ -18,6 +18,9 @@ use crate::meter::{Approval, Status};
 use crate::policy::{Action, Cause, Purpose};
 use crate::store::{Change, Lock, ReadStore, StoreError, Table, read_table};
 
+const UNKNOWN_APPROVAL: &str = "unknown_approval";
+
+/// In seconds, before each try at the webhook.
 const ANNOUNCEMENT_PAUSES: [u64; 6] = [0, 1, 5, 30, 120, 600];
 
 /// A request holds its call's arguments, so it is stored sealed.
@@ -53,12 +56,13 @@ impl Gateway {
     async fn claim_decision(&self, request: &Arc<Approval>) -> Result<(), Fault> {
         let id = &request.id;
         let lifetime = request.expires.duration_since(request.requested).unsigned_abs();
-        let is_first = self.is_first_use(&["decision", id], lifetime).await;
-        if is_first
-            .inspect_err(|_| self.meters.lock().approvals.put(Arc::clone(request)))
-            .map_err(Refusal::from)?
-        {
-            return Ok(());
+        match self.is_first_use(&["decision", id], lifetime).await {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            Err(unavailable) => {
+                self.meters.lock().approvals.put(Arc::clone(request));
+                return Err(Refusal::from(unavailable).into());
+            }
         }
         self.meters.lock().approvals.remove(request);
         self.audit.sync(vec![Change::delete(Table::Approvals, id)]).await.map_err(Refusal::from)?;
@@ -153,18 +157,16 @@ impl Visit {
     /// It counts as an attempt, and tells nobody but an approver which ids exist.
     async fn refuse_unknown_request(&self, id: &str) -> Fault {
         let subject = ("Request", "this decision".into());
-        let attempt = Attempt::new(self, Action::Approve, subject, Err(Cause::new("unknown_approval", None)));
-        let denial =
-            judge::decide(self, Attempt { event: event::APPROVAL_DECISION, ..attempt }, Purpose::Attempt)
-                .err();
-        match futures_util::future::OptionFuture::from(denial.map(|denial| self.record_denial(*denial))).await
-        {
-            Some(refusal) if refusal.reason != "unknown_approval" => refusal.into(),
-            _ => Fault::new(
-                StatusCode::NOT_FOUND,
-                format!("No request `{id:.64}` is waiting; it may have expired or been used"),
-            ),
+        let attempt = Attempt::new(self, Action::Approve, subject, Err(Cause::new(UNKNOWN_APPROVAL, None)));
+        let attempt = Attempt { event: event::APPROVAL_DECISION, ..attempt };
+        if let Err(denial) = judge::decide(self, attempt, Purpose::Attempt) {
+            let refusal = self.record_denial(*denial).await;
+            if refusal.reason != UNKNOWN_APPROVAL {
+                return refusal.into();
+            }
         }
+        let message = format!("No request `{id:.64}` is waiting; it may have expired or been used");
+        Fault::new(StatusCode::NOT_FOUND, message)
     }
 
     /// That nobody decides their own call is no policy, since no policy may be able to lift it.

@@ -39,7 +39,9 @@ struct Found<'a> {
 pub fn get_prompt(visit: &Visit, mut params: Object) -> Attempt<'_> {
     attempt(visit, "prompts/get", find_prompt(visit, params.get("name")), |found| {
         let mut sent = Object::default().with("name", found.name.clone());
-        params.remove("arguments").into_iter().for_each(|arguments| sent.insert("arguments", arguments));
+        if let Some(arguments) = params.remove("arguments") {
+            sent.insert("arguments", arguments);
+        }
         (sent, Resumption::of(visit, params))
     })
 }
@@ -61,7 +63,9 @@ pub fn complete(visit: &Visit, mut params: Object) -> Attempt<'_> {
         let mut sent =
             Object::default().with("ref", Object::default().with("type", kind).with(key, found.name.clone()));
         for key in ["argument", "context"] {
-            params.remove(key).into_iter().for_each(|value| sent.insert(key, value));
+            if let Some(value) = params.remove(key) {
+                sent.insert(key, value);
+            }
         }
         (sent, Resumption::default())
     })
@@ -132,7 +136,7 @@ fn find_prompt<'a>(visit: &'a Visit, asked: Option<&Json>) -> Result<Found<'a>, 
 fn find_resource<'a>(visit: &'a Visit, asked: Option<&Json>) -> Result<Found<'a>, Box<Attempt<'a>>> {
     let uri =
         asked.and_then(Json::as_str).ok_or_else(|| Attempt::malformed(visit, "Missing or invalid 'uri'"))?;
-    let scheme = |uri: &str| uri.split(':').next().map(SmolStr::new);
+
     let candidates =
         visit.contents().filter(|(_, content)| content.has_resources).filter_map(|(included, content)| {
             let exact = (content.resources.contains(uri) || content.templates.contains(uri))
@@ -143,7 +147,7 @@ fn find_resource<'a>(visit: &'a Visit, asked: Option<&Json>) -> Result<Found<'a>
                 .all
                 .iter()
                 .chain(&content.templates.all)
-                .any(|(listed, _)| scheme(listed) == scheme(uri));
+                .any(|(listed, _)| scheme_of(listed) == scheme_of(uri));
             // Whether the caller may read this URI has no say, or a denial would send the URI to another server.
             let is_usable = visit.could(ServerAction::ReadResource, &included.key, None);
             let rank = (is_usable && listed_as.is_some(), listed_as.is_some(), exact.is_some(), has_scheme);
@@ -168,6 +172,10 @@ fn find_resource<'a>(visit: &'a Visit, asked: Option<&Json>) -> Result<Found<'a>
         asked: uri.into(),
         listed_as,
     })
+}
+
+fn scheme_of(uri: &str) -> &str {
+    uri.split_once(':').map_or(uri, |(scheme, _)| scheme)
 }
 
 /// A server that parses a URI as a URL would otherwise read another resource than the policies saw.

@@ -121,7 +121,8 @@ impl Continuations {
         handle.starts_with(&*self.prefix)
     }
 
-    pub fn origin_of(&self, principal: &str, handle: &str) -> Option<Box<(Visit, ToServer)>> {
+    /// It is given once, so that only one continuation through another replica goes on.
+    pub fn take_origin(&self, principal: &str, handle: &str) -> Option<Box<(Visit, ToServer)>> {
         self.held.lock().get_mut(principal)?.iter_mut().find(|held| held.handle == handle)?.origin.take()
     }
 
@@ -172,7 +173,8 @@ impl Continuations {
     /// Returns the handle. At the limit, the principal's oldest held call is cancelled.
     pub fn hold(
         &self,
-        (visit, request): (&Visit, &ToServer),
+        visit: &Visit,
+        request: &ToServer,
         running: Running,
         ask: Ask,
         lifetime: Duration,

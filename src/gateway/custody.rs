@@ -1,6 +1,7 @@
 //! What a running gateway does for its audit on a timer: checkpoints, the stream to a SIEM, and retention.
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -116,14 +117,8 @@ impl Gateway {
             let line = bytes::Bytes::from(serde_json::to_string(&checkpoint)? + "\n");
             if let Some(path) = file.as_ref().map(|file| self.loader.dir().join(file)) {
                 let (line, shown) = (line.clone(), path.display().to_string());
-                let append = move || {
-                    std::fs::File::options()
-                        .append(true)
-                        .create(true)
-                        .open(path)
-                        .and_then(|mut file| file.write_all(&line).and_then(|()| file.sync_all()))
-                };
-                tokio::task::spawn_blocking(append).await?.map_err(|error| format!("{shown}: {error}"))?;
+                let appended = tokio::task::spawn_blocking(move || append_synced(&path, &line)).await?;
+                appended.map_err(|error| format!("{shown}: {error}"))?;
             }
             if let Some(sink) = sink {
                 sink.post(
@@ -162,9 +157,8 @@ impl Gateway {
             while let Some(text) = reader.read(store).await? {
                 for batch in tokio::task::spawn_blocking(move || stream::batches(&text, format)).await? {
                     sink.post(&batch.id, batch.content_type, batch.body.into()).await?;
-                    self.custody
-                        .unstreamed_rows
-                        .fetch_sub(batch.last_seq - std::mem::replace(&mut sent, batch.last_seq), Relaxed);
+                    self.custody.unstreamed_rows.fetch_sub(batch.last_seq - sent, Relaxed);
+                    sent = batch.last_seq;
                     cursors.insert(chain, sent);
                     self.audit.later(None, vec![stream::move_cursor(chain, sent)]);
                 }
@@ -200,7 +194,7 @@ impl Gateway {
         Ok(())
     }
 
-    pub fn archives(&self) -> std::path::PathBuf {
+    pub fn archives(&self) -> PathBuf {
         self.snapshot().config.settings.audit.archives(self.loader.dir())
     }
 
@@ -214,4 +208,10 @@ impl Gateway {
         let help = "When the checkpoints were last known to be complete, or 0";
         scrape.gauge("audit_checkpoint_timestamp_seconds", help, read(&self.custody.checkpointed_at));
     }
+}
+
+fn append_synced(path: &Path, line: &[u8]) -> std::io::Result<()> {
+    let mut file = std::fs::File::options().append(true).create(true).open(path)?;
+    file.write_all(line)?;
+    file.sync_all()
 }

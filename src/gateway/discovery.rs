@@ -89,7 +89,7 @@ async fn adopt(gateway: &Arc<Gateway>, key: &SmolStr, listed: &Json) -> Result<(
     if !gateway.snapshot().known.clone().learn(key, listed) {
         return Ok(());
     }
-    let mut watchers = gateway.lock_configuration().await?;
+    let mut lock = gateway.lock_configuration().await?;
     let running = gateway.snapshot();
     let mut known = running.known.clone();
     known.learn(key, listed);
@@ -99,5 +99,5 @@ async fn adopt(gateway: &Arc<Gateway>, key: &SmolStr, listed: &Json) -> Result<(
     let mut entry =
         Entry::by_operator(event::UPSTREAM_CHANGED, &next.digest, Some(format!("it lists {count} tools")));
     entry.details.resource_id = Some(key.clone());
-    gateway.swap(&mut watchers, next, entry, &problems).await
+    gateway.swap(&mut lock, next, entry, &problems).await
 }

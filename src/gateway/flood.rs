@@ -44,7 +44,9 @@ impl Gateway {
         self.tasks.spawn(async move {
             tokio::time::sleep(WINDOW).await;
             let rest = gateway.floods.0.lock().remove(&key).and_then(|window| window.rest);
-            rest.into_iter().for_each(|rest| gateway.audit.later(Some(rest), Vec::new()));
+            if rest.is_some() {
+                gateway.audit.later(rest, Vec::new());
+            }
         });
         first_seq
     }

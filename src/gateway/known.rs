@@ -61,14 +61,18 @@ impl Known {
         self.follow_lock(config);
         for (key, current) in self.current.iter().filter(|_| config.lock.is_none()) {
             let pins = self.pins.entry(key.clone()).or_default();
-            pins.with_first_contacts(current).into_iter().for_each(|more| *pins = Arc::new(more));
+            if let Some(more) = pins.with_first_contacts(current) {
+                *pins = Arc::new(more);
+            }
         }
     }
 
     pub fn follow_lock(&mut self, config: &Config) {
         if let Some(lock) = &config.lock {
             self.pins.retain(|key, _| lock.0.contains_key(key));
-            lock.0.iter().for_each(|(key, pinned)| _ = replace(&mut self.pins, key, pinned));
+            for (key, pinned) in &lock.0 {
+                replace(&mut self.pins, key, pinned);
+            }
         }
         self.pins.retain(|key, _| config.servers.contains_key(key));
     }
@@ -113,6 +117,7 @@ impl Known {
     }
 }
 
+/// Returns whether the list differs from the one that was there.
 fn replace(all: &mut ByServer, server: &SmolStr, listed: &Json) -> bool {
     let differs = all.get(server).is_none_or(|known| known.text != listed.to_vec());
     if differs {

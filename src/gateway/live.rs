@@ -103,7 +103,9 @@ impl Live {
 
     pub fn end_stream_before(&self, time: Timestamp) {
         let (stream, began) = &*self.reader.lock();
-        (*began < time).then(|| stream.cancel());
+        if *began < time {
+            stream.cancel();
+        }
     }
 
     /// Each notice goes to one stream: the newest, since an older one may be dead without our knowing.

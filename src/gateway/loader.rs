@@ -1,9 +1,11 @@
 //! Reads a gateway directory, its secrets and its servers' tools, to make a snapshot.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::task::spawn_blocking;
@@ -15,7 +17,7 @@ use crate::catalog::Catalog;
 use crate::config::{ApiKey, Config, KeyDigest, Problems};
 use crate::identity::Issuer;
 use crate::upstream::{
-    Backend, Client, Environment, Failure, Health, McpServer, Sink, Surroundings, read_pem, secrets,
+    Backend, Client, Environment, Health, Marks, McpServer, Sink, Surroundings, read_pem, secrets,
 };
 
 pub struct Loader {
@@ -83,7 +85,7 @@ impl Loader {
     /// A setting with its references to secrets filled in.
     pub(super) fn expand(&self, text: &str, running: &Snapshot) -> Result<String, String> {
         let environment = self.environment.with_fetched(running.upstreams.secrets.clone());
-        Ok(environment.expand(text, crate::upstream::Marks::Dollar)?.text)
+        Ok(environment.expand(text, Marks::Dollar)?.text)
     }
 
     pub async fn load(
@@ -101,7 +103,10 @@ impl Loader {
         if is_reload {
             let reloads = &mut *self.reloads.lock();
             reloads.last_failed = loaded.is_err();
-            *(if loaded.is_ok() { &mut reloads.ok } else { &mut reloads.failed }) += 1;
+            match loaded {
+                Ok(_) => reloads.ok += 1,
+                Err(_) => reloads.failed += 1,
+            }
         }
         loaded
     }
@@ -151,12 +156,9 @@ impl Loader {
         let dir = self.dir.clone();
         let (mut files, mut problems) = spawn_blocking(move || Config::load(&dir)).await??;
         for (id, digest) in &self.keys {
-            files
-                .roster
-                .value
-                .holder_mut(id)
-                .into_iter()
-                .for_each(|holder| holder.keys.push(ApiKey { digest: *digest, expires: None }));
+            if let Some(holder) = files.roster.value.holder_mut(id) {
+                holder.keys.push(ApiKey { digest: *digest, expires: None });
+            }
         }
         let tls =
             files.settings.tls.as_ref().map(|tls| Tls::load(tls, &self.dir, &files.settings.place.at("tls")));
@@ -195,49 +197,23 @@ impl Loader {
         secrets: secrets::Fetched,
     ) -> Result<Survey, Problems> {
         let config = Arc::new(files.with_managed(&known.managed, &mut problems));
-        let (environment, defaults) =
-            (self.environment.with_fetched(secrets.clone()), config.settings.upstreams);
+        let environment = self.environment.with_fetched(secrets.clone());
         let around = Surroundings {
             dir: &self.dir,
             environment: &environment,
             client: &self.client,
             settings: &config.settings,
         };
-        let before = running.map(|running| &running.upstreams);
-        let mut upstreams = Upstreams { secrets, ..Upstreams::default() };
-        for (key, entry) in config.servers.iter().filter(|(_, entry)| !entry.disabled) {
-            let server = McpServer::new(key, entry, entry.limits(defaults), around, &mut problems);
-            let same =
-                before.and_then(|before| before.servers.get(key)).filter(|old| old.is_same_as(&server));
-            upstreams.servers.insert(key.clone(), same.map_or_else(|| Arc::new(server), Arc::clone));
-        }
-        for (key, file) in &config.connectors {
-            let backend = Backend::new(file, defaults, around, &mut problems);
-            let same =
-                before.and_then(|before| before.backends.get(key)).filter(|old| old.is_same_as(&backend));
-            upstreams.backends.insert(key.clone(), same.map_or_else(|| Arc::new(backend), Arc::clone));
-        }
-        for (path, settings) in config.settings.sinks() {
-            let place = path.iter().fold(config.settings.place.clone(), |place, step| place.at(step));
-            upstreams
-                .sinks
-                .insert(path.join("."), Arc::new(Sink::new(settings, &place, around, &mut problems)));
-        }
-        for (name, settings) in &config.settings.issuers {
-            let place = config.settings.place.at("issuers").at(name).at("ca");
-            let client = problems.take(
-                self.client.trusting(&self.dir, settings.ca.as_deref()).map_err(|fault| place.error(fault)),
-            );
-            let authorities = settings.ca.as_ref().and_then(|ca| read_pem(&self.dir, ca).ok());
-            let same = before
-                .and_then(|before| before.issuers.get(name))
-                .filter(|old| old.settings == *settings && old.authorities == authorities)
-                .cloned();
-            upstreams.issuers.extend(
-                same.or(client.map(|client| Arc::new(Issuer::new(name, settings, client, authorities))))
-                    .map(|issuer| (name.clone(), issuer)),
-            );
-        }
+        let none = Upstreams::default();
+        let before = running.map_or(&none, |running| &running.upstreams);
+        let upstreams = Upstreams {
+            servers: servers(&config, before, around, &mut problems),
+            backends: backends(&config, before, around, &mut problems),
+            sinks: sinks(&config, around, &mut problems),
+            issuers: issuers(&config, before, around, &mut problems),
+            tls: None,
+            secrets,
+        };
         Ok(Survey { files, config, upstreams, known, problems: problems.stop_on_error()? })
     }
 }
@@ -274,18 +250,78 @@ impl Survey {
             }
         }
         drop(timeout_at(deadline, futures_util::future::join_all(fetching)).await);
+        self.warn_of_absent_servers();
+    }
+
+    /// One that lacks a secret has been warned of already.
+    fn warn_of_absent_servers(&mut self) {
         for (key, entry) in &self.config.servers {
-            let cause = match self
-                .upstreams
-                .servers
-                .get(key)
-                .map(|server| (server.health(), server.has_its_secrets()))
-            {
-                None | Some((Health::Up, _) | (_, false)) => continue,
-                Some((Health::Down(failure), _)) => Failure::to_string(&failure),
-                Some((Health::Untried, _)) => "no answer so far".to_owned(),
+            let server = self.upstreams.servers.get(key).filter(|server| server.has_its_secrets());
+            let cause = match server.map(|server| server.health()) {
+                None | Some(Health::Up) => continue,
+                Some(Health::Down(failure)) => failure.to_string(),
+                Some(Health::Untried) => "no answer so far".to_owned(),
             };
             self.problems.push(entry.place.warning(format!("`{key}` is not available: {cause}")));
         }
     }
+}
+
+fn servers(
+    config: &Config,
+    before: &Upstreams,
+    around: Surroundings<'_>,
+    problems: &mut Problems,
+) -> BTreeMap<SmolStr, Arc<McpServer>> {
+    let enabled = config.servers.iter().filter(|(_, entry)| !entry.disabled);
+    let servers = enabled.map(|(key, entry)| {
+        let server = McpServer::new(key, entry, entry.limits(config.settings.upstreams), around, problems);
+        let same = before.servers.get(key).filter(|old| old.is_same_as(&server));
+        (key.clone(), same.map_or_else(|| Arc::new(server), Arc::clone))
+    });
+    servers.collect()
+}
+
+fn backends(
+    config: &Config,
+    before: &Upstreams,
+    around: Surroundings<'_>,
+    problems: &mut Problems,
+) -> HashMap<SmolStr, Arc<Backend>> {
+    let backends = config.connectors.iter().map(|(key, file)| {
+        let backend = Backend::new(file, config.settings.upstreams, around, problems);
+        let same = before.backends.get(key).filter(|old| old.is_same_as(&backend));
+        (key.clone(), same.map_or_else(|| Arc::new(backend), Arc::clone))
+    });
+    backends.collect()
+}
+
+fn sinks(config: &Config, around: Surroundings<'_>, problems: &mut Problems) -> BTreeMap<String, Arc<Sink>> {
+    let mut sinks = BTreeMap::new();
+    for (path, settings) in config.settings.sinks() {
+        let place = path.iter().fold(config.settings.place.clone(), |place, step| place.at(step));
+        sinks.insert(path.join("."), Arc::new(Sink::new(settings, &place, around, problems)));
+    }
+    sinks
+}
+
+fn issuers(
+    config: &Config,
+    before: &Upstreams,
+    around: Surroundings<'_>,
+    problems: &mut Problems,
+) -> BTreeMap<SmolStr, Arc<Issuer>> {
+    let issuers = config.settings.issuers.iter().filter_map(|(name, settings)| {
+        let place = config.settings.place.at("issuers").at(name).at("ca");
+        let client = around.client.trusting(around.dir, settings.ca.as_deref());
+        let client = problems.take(client.map_err(|fault| place.error(fault)))?;
+        let authorities = settings.ca.as_ref().and_then(|ca| read_pem(around.dir, ca).ok());
+        let same = before
+            .issuers
+            .get(name)
+            .filter(|old| old.settings == *settings && old.authorities == authorities);
+        let new = || Arc::new(Issuer::new(name, settings, client, authorities));
+        Some((name.clone(), same.map_or_else(new, Arc::clone)))
+    });
+    issuers.collect()
 }

@@ -58,7 +58,7 @@ impl Gateway {
         let unresolved = snapshot.upstreams.secrets.values().filter(|secret| secret.is_err()).count();
         scrape.gauge("secrets_unreadable", "Secrets in files or Vault that have no value", unresolved as f64);
 
-        scrape.gauge("sessions", "Open sessions", self.sessions.lock().all().len() as f64);
+        scrape.gauge("sessions", "Open sessions", self.sessions.lock().count() as f64);
         let mut waiting = self.meters.lock().approvals.all(Timestamp::now());
         waiting.retain(|request| request.status == Status::Waiting);
         scrape.gauge("approvals_waiting", "Calls that wait for a decision", waiting.len() as f64);

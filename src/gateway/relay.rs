@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::bookkeeping::Reservation;
 use super::continuation::{Resumed, State};
 use super::dispatch::{Line, Trouble};
-use super::fleet::Resumption;
+use super::fleet::{LONGEST_LAG, RemoteOutcome};
 use super::resolve::ToServer;
 use super::{Gateway, Refusal, Visit};
 use crate::json::{Json, Object};
@@ -94,30 +94,25 @@ impl Relay<'_> {
     }
 
     async fn run_elsewhere(&self, handle: SmolStr, responses: Option<Json>) -> Result<Answer, Trouble> {
-        let (held, patience) = (
-            (&self.visit.caller.principal().owner, handle),
-            self.server.limits().timeout + super::fleet::LONGEST_LAG,
-        );
-        match self
-            .visit
-            .gateway
-            .resume_elsewhere(held, responses, self.reservation.receipt(), patience)
-            .await
-            .ok_or(Failure::Timeout)?
-        {
-            Resumption::Result(text) => Ok(Answer::Result(text.into())),
-            Resumption::Error(text) => Ok(Answer::Error(text.into())),
-            Resumption::Gone => Err(Refusal::state_used().into()),
-            Resumption::Failed(cause) => Err(Failure::Broken(cause).into()),
+        let (gateway, owner) = (&self.visit.gateway, &self.visit.caller.principal().owner);
+        let (receipt, patience) = (self.reservation.receipt(), self.server.limits().timeout + LONGEST_LAG);
+        let outcome = gateway.resume_elsewhere(owner, handle, responses, receipt, patience).await;
+        match outcome.ok_or(Failure::Timeout)? {
+            RemoteOutcome::Result(text) => Ok(Answer::Result(text.into())),
+            RemoteOutcome::Error(text) => Ok(Answer::Error(text.into())),
+            RemoteOutcome::Gone => Err(Refusal::state_used().into()),
+            RemoteOutcome::Failed(cause) => Err(Failure::Broken(cause).into()),
         }
     }
 
     fn start(&self, responses: Option<Json>, state: Option<Json>) -> Running {
         let ToServer { method, params, name, mirrored, .. } = &self.request;
-        let more = [("inputResponses", responses), ("requestState", state)].into_iter();
-        let more = more.fold(Object::default(), |more, (key, value)| {
-            value.into_iter().fold(more, |more, value| more.with(key, value))
-        });
+        let mut more = Object::default();
+        for (key, value) in [("inputResponses", responses), ("requestState", state)] {
+            if let Some(value) = value {
+                more.insert(key, value);
+            }
+        }
         let params = if more.is_empty() {
             params.clone()
         } else {
@@ -200,41 +195,26 @@ impl Relay<'_> {
         let question =
             Members::default().with("method", ask.kind.method()).with_text("params", ask.params.clone());
         let questions = Members::default().with_text(QUESTION, question.to_bytes());
-        let state = State::Held(continuations.hold((self.visit, &self.request), running, ask, lifetime));
+        let state = State::Held(continuations.hold(self.visit, &self.request, running, ask, lifetime));
         let result = Members::default()
             .with("resultType", "input_required")
-            .with_text("inputRequests", questions.to_bytes());
-        Answer::Result(
-            result
-                .with(
-                    "requestState",
-                    continuations.seal(
-                        self.visit,
-                        &self.request,
-                        &state,
-                        self.reservation.receipt(),
-                        lifetime,
-                    ),
-                )
-                .to_bytes()
-                .into(),
-        )
+            .with_text("inputRequests", questions.to_bytes())
+            .with("requestState", self.seal(&state));
+        Answer::Result(result.to_bytes().into())
     }
 
     /// From a modern server to a modern client.
     async fn pass_on(&self, required: InputRequired) -> Result<Answer, Trouble> {
         self.permit_all(&required).await?;
-        let lifetime = self.server.limits().input_timeout;
         let asked = required.requests.into_iter().map(|request| request.key).collect();
         let state = State::Upstream { state: required.state, asked };
-        let sealed = self.visit.gateway.continuations.seal(
-            self.visit,
-            &self.request,
-            &state,
-            self.reservation.receipt(),
-            lifetime,
-        );
-        Ok(Answer::Result(required.rest.with("requestState", sealed).to_bytes().into()))
+        Ok(Answer::Result(required.rest.with("requestState", self.seal(&state)).to_bytes().into()))
+    }
+
+    /// The `requestState` with which the client goes on.
+    fn seal(&self, state: &State) -> String {
+        let (receipt, lifetime) = (self.reservation.receipt(), self.server.limits().input_timeout);
+        self.visit.gateway.continuations.seal(self.visit, &self.request, state, receipt, lifetime)
     }
 
     /// From a modern server to an older client.
@@ -294,12 +274,14 @@ pub async fn resume_for_other(
     handle: SmolStr,
     responses: Option<Json>,
     receipt: Option<Receipt>,
-) -> Resumption {
-    let Some((visit, mut request)) = gateway.continuations.origin_of(owner, &handle).map(|origin| *origin)
+) -> RemoteOutcome {
+    let Some((visit, mut request)) = gateway.continuations.take_origin(owner, &handle).map(|origin| *origin)
     else {
-        return Resumption::Gone;
+        return RemoteOutcome::Gone;
     };
-    let Some(server) = visit.snapshot.upstreams.servers.get(&request.server) else { return Resumption::Gone };
+    let Some(server) = visit.snapshot.upstreams.servers.get(&request.server) else {
+        return RemoteOutcome::Gone;
+    };
     request.resumed = Some(Box::new(Resumed { responses, state: State::Held(handle), paid: None }));
     let (line, reservation) = (Line::default(), Reservation::paid_elsewhere(gateway, receipt));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -307,11 +289,11 @@ pub async fn resume_for_other(
         .run()
         .await
     {
-        Ok(Answer::Result(result)) => Resumption::Result(text(&result)),
-        Ok(Answer::Error(error)) => Resumption::Error(text(&error)),
-        Err(Trouble::Upstream(failure)) => Resumption::Failed(failure.to_string()),
-        Err(Trouble::Database(_)) => Resumption::Gone,
-        Err(Trouble::Refused(refusal)) => Resumption::Failed(refusal.reason.into()),
+        Ok(Answer::Result(result)) => RemoteOutcome::Result(text(&result)),
+        Ok(Answer::Error(error)) => RemoteOutcome::Error(text(&error)),
+        Err(Trouble::Upstream(failure)) => RemoteOutcome::Failed(failure.to_string()),
+        Err(Trouble::Database(_)) => RemoteOutcome::Gone,
+        Err(Trouble::Refused(refusal)) => RemoteOutcome::Failed(refusal.reason.into()),
     }
 }
 

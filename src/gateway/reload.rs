@@ -104,14 +104,14 @@ impl Gateway {
         if changed.is_empty() {
             return Ok(());
         }
-        let mut watchers = self.lock_configuration().await?;
+        let mut lock = self.lock_configuration().await?;
         if !Arc::ptr_eq(&before, &self.snapshot()) {
             return Ok(());
         }
         let (next, problems) =
             self.loader.rebuild(Arc::clone(&before), before.known.clone(), secrets).await?;
         let entry = Entry::by_operator(event::SECRETS_CHANGED, &next.digest, Some(changed));
-        self.swap(&mut watchers, next, entry, &problems).await
+        self.swap(&mut lock, next, entry, &problems).await
     }
 
     /// The row comes first, so that no call names a configuration that the audit has not seen start.
@@ -144,7 +144,9 @@ impl Gateway {
 
     pub(super) fn install(self: &Arc<Gateway>, watchers: &mut Watchers, next: Snapshot, problems: &Problems) {
         record_held_tools(&self.audit, Some(&self.snapshot()), &next);
-        self.is_replica().then(|| next.rates.share());
+        if self.is_replica() {
+            next.rates.share();
+        }
         let replaced = self.snapshot.swap(Arc::new(next));
         self.swaps.send_replace(());
         watchers.follow(self);

@@ -75,14 +75,7 @@ impl SessionTable {
         let table =
             SessionTable(Mutex::new(Sessions { by_id, by_principal, users_of_tools, audit, keeps_tools }));
         let stored = read_table(store, Table::Sessions).await?;
-        let tools = table
-            .tools_for(
-                &Vec::from_iter(
-                    stored.iter().map(|(id, text)| Change::put(Table::Sessions, id, text.clone())),
-                ),
-                store,
-            )
-            .await?;
+        let tools = table.tools_of(Vec::from_iter(stored.iter().map(|(_, text)| &**text)), store).await?;
         for (id, text) in stored {
             let session =
                 serde_json::from_slice::<Stored>(&text).ok().and_then(|stored| stored.revive(&id, &tools));
@@ -91,14 +84,15 @@ impl SessionTable {
         Ok(table)
     }
 
-    /// The tools of the sessions among these changes that are not known here.
-    pub async fn tools_for(&self, changes: &[Change], store: &dyn ReadStore) -> Result<ToolSets, StoreError> {
+    /// The tools of these stored sessions. The store is read only for those that no session here has.
+    pub async fn tools_of(
+        &self,
+        sessions: Vec<&[u8]>,
+        store: &dyn ReadStore,
+    ) -> Result<ToolSets, StoreError> {
         let mut sets = ToolSets::default();
-        let stored =
-            changes.iter().filter(|change| change.table == Table::Sessions).flat_map(|change| &change.value);
-        for Stored { tools: digest, .. } in
-            Vec::from_iter(stored.filter_map(|text| serde_json::from_slice(text).ok()))
-        {
+        for text in sessions {
+            let Ok(Stored { tools: digest, .. }) = serde_json::from_slice(text) else { continue };
             let in_use = self.lock().users_of_tools.get(&digest).map(|(tools, _)| Arc::clone(tools));
             let tools = match in_use.or_else(|| sets.get(&digest).cloned()) {
                 Some(tools) => tools,
@@ -118,9 +112,9 @@ impl SessionTable {
 
     pub fn expire_all(&self, idle_timeout: Duration) {
         let mut sessions = self.lock();
-        let expired: Vec<_> =
-            sessions.by_id.values().filter(|session| session.idle() >= idle_timeout).cloned().collect();
-        expired.iter().for_each(|session| sessions.end(session));
+        for session in sessions.matching(|session| session.idle() >= idle_timeout) {
+            sessions.end(&session);
+        }
     }
 
     pub fn store_last_use(&self) {
@@ -145,6 +139,10 @@ impl SessionTable {
 impl Sessions {
     pub fn get(&self, id: &str) -> Option<&Arc<Session>> {
         self.by_id.get(id)
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_id.len()
     }
 
     pub fn all(&self) -> Vec<Arc<Session>> {
@@ -188,15 +186,15 @@ impl Sessions {
             (Some(_), None) => drop(self.remove(id)),
             (Some(session), Some(stored)) => {
                 session.peer.lock().log_level = stored.log_level;
-                [&session.last_use, &session.stored_use]
-                    .iter()
-                    .for_each(|time| _ = time.fetch_max(stored.last_use, Relaxed));
+                session.last_use.fetch_max(stored.last_use, Relaxed);
+                session.stored_use.fetch_max(stored.last_use, Relaxed);
             }
-            (None, stored) => stored
-                .filter(|stored| stored.is_new)
-                .and_then(|stored| stored.revive(id, tools))
-                .into_iter()
-                .for_each(|new| self.add(new)),
+            (None, stored) => {
+                let new = stored.filter(|stored| stored.is_new);
+                if let Some(session) = new.and_then(|stored| stored.revive(id, tools)) {
+                    self.add(session);
+                }
+            }
         }
     }
 
@@ -204,13 +202,12 @@ impl Sessions {
     fn remove(&mut self, id: &str) -> Option<Vec<Change>> {
         let session = self.by_id.remove(id)?;
         session.ended.cancel();
-        let others = self
-            .by_principal
-            .remove(&session.principal)
-            .map(|all| Vec::from_iter(all.into_iter().filter(|other| other.id != id)));
-        self.by_principal.extend(
-            others.filter(|others| !others.is_empty()).map(|others| (session.principal.clone(), others)),
-        );
+        if let Some(own) = self.by_principal.get_mut(&session.principal) {
+            own.retain(|other| other.id != id);
+            if own.is_empty() {
+                self.by_principal.remove(&session.principal);
+            }
+        }
         let (mut changes, digest) = (vec![Change::delete(Table::Sessions, id)], &session.tools.digest);
         match self.users_of_tools.get_mut(digest) {
             Some((_, users @ 2..)) => *users -= 1,

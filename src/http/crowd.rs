@@ -21,8 +21,10 @@ pub const SWEEP_EVERY: Duration = Duration::from_millis(250);
 
 /// What may have been read for requests that have no principal yet: unfinished headers, logins, refused bodies.
 const UNCLAIMED_BYTES: isize = 32 << 20;
-/// Every connection has a read buffer of the first size. With a login's body, it holds no more than the second.
-const BUFFERED_RANGE: (usize, usize) = (8 << 10, 128 << 10);
+/// The read buffer that every connection has.
+const LEAST_BUFFERED: usize = 8 << 10;
+/// What a connection holds at most, with a login's body.
+const MOST_BUFFERED: usize = 128 << 10;
 /// Among more connections than this, one whose buffers have grown is not kept alive.
 const MANY: usize = 1_024;
 const NOT_STALLED: u64 = u64::MAX;
@@ -94,8 +96,9 @@ impl Crowd {
     where
         F: Future<Output = Option<()>> + Send + 'static,
     {
-        if self.len() >= limits.connections.min(self.capacity).get() {
-            self.thin_out(limits.connections.min(self.capacity).get());
+        let limit = limits.connections.min(self.capacity).get();
+        if self.len() >= limit {
+            self.thin_out(limit);
         }
         let seat = Arc::new(Seat {
             crowd: Arc::clone(self),
@@ -190,7 +193,9 @@ impl Crowd {
         self.open.store(seats.len(), Relaxed);
         drop(seats);
         seat.forget_heard();
-        removed.iter().for_each(|(_, task)| task.abort());
+        if let Some((_, task)) = removed {
+            task.abort();
+        }
     }
 
     fn tick(&self) -> u64 {
@@ -222,7 +227,7 @@ impl Seat {
 
     /// Read buffers never shrink, so after a large request only closing frees them.
     pub fn is_worth_keeping_after(&self, body_bytes: Option<u64>) -> bool {
-        body_bytes.is_some_and(|bytes| bytes <= BUFFERED_RANGE.0 as u64) || self.crowd.len() <= MANY
+        body_bytes.is_some_and(|bytes| bytes <= LEAST_BUFFERED as u64) || self.crowd.len() <= MANY
     }
 
     pub fn note_read(&self, bytes: usize) {
@@ -264,8 +269,9 @@ impl Seat {
     }
 }
 
+/// How much of what a connection has sent counts towards `UNCLAIMED_BYTES`.
 fn counted(heard: usize) -> isize {
-    (heard.clamp(BUFFERED_RANGE.0, BUFFERED_RANGE.1) - BUFFERED_RANGE.0).cast_signed()
+    (heard.clamp(LEAST_BUFFERED, MOST_BUFFERED) - LEAST_BUFFERED).cast_signed()
 }
 
 impl Drop for Turn {

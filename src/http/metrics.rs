@@ -20,8 +20,9 @@ pub async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Re
         Err(refused) => return refused.plain(),
     };
     let text = visit.read_metrics().await.map(|mut readings| {
-        let connection = head.extensions.get::<Arc<Connection>>();
-        connection.iter().for_each(|connection| connection.seat.crowd.report(&mut readings));
+        if let Some(connection) = head.extensions.get::<Arc<Connection>>() {
+            connection.seat.crowd.report(&mut readings);
+        }
         visit.gateway.telemetry.scrape(readings)
     });
     match text {

@@ -190,7 +190,9 @@ impl Hold {
     }
 
     fn refuse(&self, excess: Excess) -> Excess {
-        self.share.totals.refusals.get(excess as usize).map(|count| count.fetch_add(1, Relaxed));
+        if let Some(count) = self.share.totals.refusals.get(excess as usize) {
+            count.fetch_add(1, Relaxed);
+        }
         excess
     }
 }

@@ -53,6 +53,19 @@ impl Approval {
         let is_own = self.caller == actor.agent_id || Some(&self.caller) == actor.on_behalf_of.as_ref();
         is_own.then(|| Cause::new(reason::OWN_CALL, Some("Nobody may decide their own call")))
     }
+
+    pub fn shown(&self, with_arguments: bool) -> Json {
+        let bare = Approval { arguments: Box::default(), ..self.clone() };
+        let mut shown = Json::of(&bare).into_object().unwrap_or_default();
+        shown.remove("fingerprint");
+        shown
+            .with("arguments", Json::parse(self.arguments.get().as_bytes()).ok().filter(|_| with_arguments))
+            .into()
+    }
+
+    pub fn grant(&self) -> Grant {
+        Grant { id: self.id.clone(), approver: self.approver.clone(), policies: self.policies.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,7 +134,9 @@ impl Approvals {
     }
 
     pub fn remove(&mut self, approval: &Approval) {
-        self.0.get_mut(&approval.caller).into_iter().for_each(|all| all.retain(|one| one.id != approval.id));
+        if let Some(all) = self.0.get_mut(&approval.caller) {
+            all.retain(|one| one.id != approval.id);
+        }
     }
 
     /// Returns those that it has dropped.
@@ -130,20 +145,5 @@ impl Approvals {
         let expired = self.0.values_mut().flat_map(|all| all.extract_if(.., has_expired)).collect();
         self.0.retain(|_, all| !all.is_empty());
         expired
-    }
-}
-
-impl Approval {
-    pub fn shown(&self, with_arguments: bool) -> Json {
-        let bare = Approval { arguments: Box::default(), ..self.clone() };
-        let mut shown = Json::of(&bare).into_object().unwrap_or_default();
-        shown.remove("fingerprint");
-        shown
-            .with("arguments", Json::parse(self.arguments.get().as_bytes()).ok().filter(|_| with_arguments))
-            .into()
-    }
-
-    pub fn grant(&self) -> Grant {
-        Grant { id: self.id.clone(), approver: self.approver.clone(), policies: self.policies.clone() }
     }
 }

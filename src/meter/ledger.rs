@@ -86,10 +86,11 @@ impl Ledger {
         entries.sort_unstable();
         for equal in entries.chunk_by(|left, right| left.charge == right.charge) {
             let refunds = equal.iter().filter(|entry| entry.is_refund).count();
-            let mut charges = equal.iter().map(|entry| entry.charge);
+            let charges = equal.iter().map(|entry| entry.charge);
             match equal.len().checked_sub(2 * refunds) {
                 Some(standing) => charges.take(standing).for_each(|charge| _ = self.enter(charge)),
-                None => charges.next().iter().for_each(|charge| self.refund(charge)),
+                // The charge was entered before.
+                None => charges.take(1).for_each(|charge| self.refund(&charge)),
             }
         }
     }

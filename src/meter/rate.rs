@@ -10,7 +10,7 @@ use governor::middleware::NoOpMiddleware;
 use governor::nanos::Nanos;
 use governor::state::keyed::DefaultKeyedStateStore;
 use governor::{Quota, RateLimiter};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smol_str::SmolStr;
 
 use super::{Coordinates, Per};
@@ -102,10 +102,12 @@ impl Rates {
     pub fn take(&self, id: &str, call: &Coordinates<'_>) -> Option<Duration> {
         let rate = self.0.get(id)?;
         let key = rate.spec.per.key(call).map(Option::<&SmolStr>::cloned);
-        let Some(mut exchange) = rate.exchange.get().map(Mutex::lock) else { return rate.take(&key) };
+        let Some(mut exchange) = rate.exchange() else { return rate.take(&key) };
         let wait =
             exchange.owed.get_mut(&key).and_then(|owed| rate.pay(&key, owed)).or_else(|| rate.take(&key));
-        wait.is_none().then(|| *exchange.untold.entry(key).or_default() += 1);
+        if wait.is_none() {
+            *exchange.untold.entry(key).or_default() += 1;
+        }
         wait
     }
 
@@ -117,22 +119,19 @@ impl Rates {
     /// What has been taken here since the last time.
     pub fn tell(&self) -> Taken {
         let mut taken = Taken::new();
-        for (id, rate, mut exchange) in
-            self.0.iter().filter_map(|(id, rate)| Some((id, rate, rate.exchange.get()?.lock())))
-        {
+        for (id, rate) in &self.0 {
+            let Some(mut exchange) = rate.exchange() else { continue };
             exchange.owed.retain(|key, owed| rate.pay(key, owed).is_some());
             taken.extend(exchange.untold.drain().map(|(key, count)| (id.clone(), key, count)));
         }
         taken
     }
 
+    /// Takes from these buckets what another replica has told of.
     pub fn hear(&self, taken: Taken) {
         for (id, key, mut count) in taken {
-            let Some((rate, mut exchange)) =
-                self.0.get(&id).and_then(|rate| Some((rate, rate.exchange.get()?.lock())))
-            else {
-                continue;
-            };
+            let Some(rate) = self.0.get(&id) else { continue };
+            let Some(mut exchange) = rate.exchange() else { continue };
             if rate.pay(&key, &mut count).is_some() {
                 *exchange.owed.entry(key).or_default() += count;
             }
@@ -146,6 +145,10 @@ impl Rates {
 }
 
 impl Rate {
+    fn exchange(&self) -> Option<MutexGuard<'_, Exchange>> {
+        self.exchange.get().map(Mutex::lock)
+    }
+
     fn take(&self, key: &Key) -> Option<Duration> {
         Some(self.buckets.check_key(key).err()?.wait_time_from(self.buckets.clock().now()))
     }

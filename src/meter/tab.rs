@@ -49,8 +49,12 @@ impl Tab {
     /// For a call that never left.
     pub fn give_back(self, state: &mut State) {
         self.charges.iter().for_each(|charge| state.ledger.refund(charge));
-        self.approval.into_iter().for_each(|approval| state.approvals.put(approval));
-        self.receipt.iter().for_each(|receipt| receipt.is_used.store(false, Relaxed));
+        if let Some(approval) = self.approval {
+            state.approvals.put(approval);
+        }
+        if let Some(receipt) = self.receipt {
+            receipt.is_used.store(false, Relaxed);
+        }
     }
 
     /// Returns the charges as they were entered.

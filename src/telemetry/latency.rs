@@ -35,7 +35,9 @@ pub struct Percentiles {
 impl Histogram {
     pub fn observe(&mut self, duration: Duration) {
         let bucket = BOUNDS.partition_point(|bound| Duration::from_micros(*bound) < duration);
-        self.counts.get_mut(bucket).into_iter().for_each(|count| *count += 1);
+        if let Some(count) = self.counts.get_mut(bucket) {
+            *count += 1;
+        }
         self.sum += duration;
     }
 
@@ -66,7 +68,9 @@ impl Spread {
         let micros = u32::try_from(duration.as_micros()).unwrap_or(u32::MAX);
         let doublings = (micros / STEPS).checked_ilog2().unwrap_or(0);
         let bucket = doublings * STEPS + (micros >> doublings);
-        self.0.get_mut(bucket as usize).into_iter().for_each(|count| *count += 1);
+        if let Some(count) = self.0.get_mut(bucket as usize) {
+            *count += 1;
+        }
     }
 
     /// Leaves `other` empty.

@@ -20,14 +20,12 @@ use smol_str::SmolStr;
 
 pub use context::{CallersTrace, Carrier};
 pub use export::Collector;
-pub use history::Minute;
-pub use latency::Percentiles;
 pub use logs::start_logging;
 pub use observation::Observation;
 pub use scrape::{CONTENT_TYPE, Scrape};
 
 use self::export::Export;
-use self::history::History;
+use self::history::{History, Minute};
 use self::tally::{Shards, add};
 
 const PREFIX: &str = "gatewright";

@@ -11,7 +11,7 @@ use smol_str::SmolStr;
 use super::export::Export;
 use super::history::minute_of;
 use super::tally::{Series, add};
-use super::trace::Trace;
+use super::trace::{Spans, Trace};
 use super::{CallersTrace, Carrier, Collector, Telemetry};
 use crate::audit::Outcome;
 
@@ -55,20 +55,20 @@ impl Observation {
 
     /// For the span. Nothing that a caller wrote belongs in it.
     pub fn note(&mut self, attributes: &[(&'static str, &str)]) {
-        if let Some(spans) = self.trace.as_mut().and_then(Trace::spans) {
+        if let Some(spans) = self.spans() {
             attributes.iter().for_each(|(key, value)| spans.note(KeyValue::new(*key, value.to_string())));
         }
     }
 
     pub fn note_audit_row(&mut self, seq: u64) {
-        if let Some(spans) = self.trace.as_mut().and_then(Trace::spans) {
+        if let Some(spans) = self.spans() {
             spans.note(KeyValue::new("gatewright.audit.seq", seq.cast_signed()));
         }
     }
 
     /// Only a span tells that a tool has reported a failure, so other calls are spared the look.
     pub fn note_tool_error(&mut self, has_one: impl FnOnce() -> bool) {
-        if let Some(spans) = self.trace.as_mut().and_then(Trace::spans) {
+        if let Some(spans) = self.spans() {
             spans.has_tool_error = has_one();
         }
     }
@@ -83,6 +83,10 @@ impl Observation {
     pub fn end(mut self, outcome: Outcome, reason: Option<SmolStr>) {
         (self.outcome, self.series.reason) = (outcome, reason.unwrap_or_default());
     }
+
+    fn spans(&mut self) -> Option<&mut Spans> {
+        self.trace.as_mut()?.spans()
+    }
 }
 
 impl Drop for Observation {
@@ -94,7 +98,9 @@ impl Drop for Observation {
             Outcome::Error => "error",
         };
         let series = Series { result, ..take(&mut self.series) };
-        self.trace.as_mut().and_then(Trace::spans).into_iter().for_each(|spans| spans.end(&series));
+        if let Some(spans) = self.spans() {
+            spans.end(&series);
+        }
 
         let tally = &mut *self.telemetry.shards.own();
         tally.in_flight -= 1;

@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::roll::REPORT_EVERY;
-use super::{Fleet, Standing};
+use super::{Fleet, Position, Standing};
 use crate::audit::{Entry, event};
 use crate::digest::random_bytes;
 use crate::gateway::discovery::Watchers;
 use crate::gateway::known::MANAGED_KEY;
 use crate::gateway::reload::PATIENCE;
+use crate::gateway::session_table::ToolSets;
 use crate::gateway::{Ask, Gateway, Known, LoadError};
 use crate::meter;
 use crate::store::{Change, ReadStore, StoreError, Table, get};
@@ -94,7 +95,7 @@ impl Gateway {
         fleet: &Fleet,
         since: Instant,
     ) -> Result<(), StoreError> {
-        if fleet.cursor.try_lock().is_ok_and(|cursor| cursor.1 > since) {
+        if fleet.cursor.try_lock().is_ok_and(|cursor| cursor.read_at > since) {
             return Ok(());
         }
         // A task, so that a caller who hangs up cannot leave news half taken in.
@@ -118,9 +119,9 @@ impl Gateway {
 
     async fn read_news(self: &Arc<Gateway>, fleet: &Fleet, since: Instant) -> Result<(), StoreError> {
         let mut cursor = fleet.cursor.lock().await;
-        while cursor.1 <= since {
+        while cursor.read_at <= since {
             let began = Instant::now();
-            let Some(news) = fleet.store.news_after(cursor.0).await? else {
+            let Some(news) = fleet.store.news_after(cursor.seq).await? else {
                 self.restarting.cancel();
                 return Err(StoreError::failed(
                     "the journal does not continue from where this replica stands, so it starts again",
@@ -133,25 +134,28 @@ impl Gateway {
             let is_configuration = wants_reload
                 || is_meta(MANAGED_KEY)
                 || news.changes.iter().any(|change| change.table == Table::Pins);
-            let tools = self.sessions.tools_for(&news.changes, &*self.store).await?;
-            news.changes.into_iter().for_each(|change| self.take_in(fleet, change, &tools));
-            *cursor = (news.seq, if news.is_all { began } else { cursor.1 });
+            let sessions = news.changes.iter().filter(|change| change.table == Table::Sessions);
+            let sessions = Vec::from_iter(sessions.filter_map(|change| change.value.as_deref()));
+            let tools = self.sessions.tools_of(sessions, &*self.store).await?;
+            for change in news.changes {
+                self.take_in(fleet, change, &tools);
+            }
+            *cursor = Position { seq: news.seq, read_at: if news.is_all { began } else { cursor.read_at } };
             fleet.standing.send_modify(|standing| {
-                is_configuration.then(|| standing.fall_behind());
+                if is_configuration {
+                    standing.fall_behind();
+                }
                 standing.wants_reload |= wants_reload;
-                (standing.seq, standing.read_at) = *cursor;
+                standing.read = *cursor;
             });
-            is_configuration.then(|| fleet.changed.notify_one());
+            if is_configuration {
+                fleet.changed.notify_one();
+            }
         }
         Ok(())
     }
 
-    fn take_in(
-        self: &Arc<Gateway>,
-        fleet: &Fleet,
-        Change { table, key, value }: Change,
-        tools: &crate::gateway::session_table::ToolSets,
-    ) {
+    fn take_in(self: &Arc<Gateway>, fleet: &Fleet, Change { table, key, value }: Change, tools: &ToolSets) {
         let id = String::from_utf8_lossy(&key);
         match (table, value) {
             (Table::Charges, Some(block)) => {
@@ -159,16 +163,19 @@ impl Gateway {
             }
             (Table::Approvals, sealed) => {
                 let approvals = &mut self.meters.lock().approvals;
-                approvals.get(&id).cloned().iter().for_each(|old| approvals.remove(old));
-                sealed
-                    .and_then(|sealed| self.shelf.open(&sealed).ok())
-                    .into_iter()
-                    .for_each(|new| approvals.put(new));
+                if let Some(old) = approvals.get(&id).cloned() {
+                    approvals.remove(&old);
+                }
+                if let Some(new) = sealed.and_then(|sealed| self.shelf.open(&sealed).ok()) {
+                    approvals.put(new);
+                }
             }
             (Table::Chains, _) => fleet.chains.forget(),
             (Table::Sessions, stored) => self.sessions.lock().follow(&id, stored.as_deref(), tools),
             (Table::Messages, Some(sealed)) => {
-                fleet.open(&sealed).into_iter().for_each(|message| _ = self.act_on(message))
+                if let Some(message) = fleet.open(&sealed) {
+                    self.act_on(message);
+                }
             }
             _ => {}
         }
@@ -193,14 +200,11 @@ impl Gateway {
         self: &Arc<Gateway>,
         watchers: &mut Watchers,
     ) -> Result<(), LoadError> {
-        let Some((fleet, before)) = self
-            .fleet
-            .as_ref()
-            .map(|fleet| (fleet, *fleet.standing.borrow()))
-            .filter(|(_, before)| before.behind.is_some())
-        else {
+        let Some(fleet) = &self.fleet else { return Ok(()) };
+        let before = *fleet.standing.borrow();
+        if before.behind.is_none() {
             return Ok(());
-        };
+        }
         // A change of this replica's own may still be on its way.
         self.audit.sync(Vec::new()).await?;
         let running = self.snapshot();
@@ -224,7 +228,7 @@ impl Gateway {
         }
         fleet.standing.send_modify(|standing| {
             let has_more = standing.changes != before.changes;
-            standing.behind = has_more.then_some((before.seq, before.read_at));
+            standing.behind = has_more.then_some(before.read);
             standing.wants_reload &= has_more;
         });
         fleet.applied.notify_one();

@@ -63,12 +63,13 @@ pub enum Message {
     },
     Resumed {
         errand: SmolStr,
-        outcome: Resumption,
+        outcome: RemoteOutcome,
     },
 }
 
+/// How a continuation went at the replica that holds its call.
 #[derive(Serialize, Deserialize)]
-pub enum Resumption {
+pub enum RemoteOutcome {
     Result(String),
     Error(String),
     /// No such call is held any more.
@@ -100,11 +101,12 @@ impl Gateway {
     /// `None` if the replica that holds the call does not answer.
     pub(in crate::gateway) async fn resume_elsewhere(
         &self,
-        (owner, handle): (&SmolStr, SmolStr),
+        owner: &SmolStr,
+        handle: SmolStr,
         responses: Option<Json>,
         receipt: Option<Receipt>,
         patience: Duration,
-    ) -> Option<Resumption> {
+    ) -> Option<RemoteOutcome> {
         let (awaited, errand) = (&self.fleet.as_ref()?.awaited, SmolStr::from(random_hex::<8>()));
         let (sender, outcome) = oneshot::channel();
         awaited.lock().retain(|_, sender| !sender.is_closed());
@@ -116,10 +118,10 @@ impl Gateway {
 
     /// A notice goes to the replica that has the session's stream, if this one has not.
     pub(super) fn pass_on_tokens_and_notices(&self) {
-        Some(self.snapshot().rates.tell())
-            .filter(|taken| !taken.is_empty())
-            .into_iter()
-            .for_each(|taken| self.tell_others(|| Message::Tokens(taken)));
+        let taken = self.snapshot().rates.tell();
+        if !taken.is_empty() {
+            self.tell_others(|| Message::Tokens(taken));
+        }
         let with_notices = self.sessions.lock().matching(|session| session.live.has_notices());
         for session in with_notices {
             for Notice { server, method, params } in session.live.take_unheard() {
@@ -129,6 +131,7 @@ impl Gateway {
         }
     }
 
+    /// `None` if the message is about nothing that this replica has.
     pub(super) fn act_on(self: &Arc<Gateway>, message: Message) -> Option<()> {
         let session_of = |id: &str| self.sessions.lock().get(id).cloned();
         let id_of = |text: &str| Id::new(Json::parse(text.as_bytes()).ok()?);
@@ -147,10 +150,9 @@ impl Gateway {
             Message::Listening { session, since } => session_of(&session)?.live.end_stream_before(since),
             Message::Notice { session, server, method, params } => {
                 let (session, params) = (session_of(&session)?, Members::parse(&Bytes::from(params))?);
-                session
-                    .live
-                    .is_heard()
-                    .then(|| session.live.outbox.try_send(Notice { server, method, params }));
+                if session.live.is_heard() {
+                    drop(session.live.outbox.try_send(Notice { server, method, params }));
+                }
             }
             Message::Resume { errand, owner, handle, responses, receipt }
                 if self.continuations.is_own(&handle) =>

@@ -17,7 +17,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
 pub use follow::{last_reload_request, reload_request};
-pub use messages::{Message, Resumption};
+pub use messages::{Message, RemoteOutcome};
 
 use super::Gateway;
 use crate::audit::{Audit, AuditUnavailable, ChainId};
@@ -34,27 +34,35 @@ const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Fleet {
     store: PostgresStore,
     cipher: Cipher,
-    /// The last news that was read, and when that read began.
-    cursor: tokio::sync::Mutex<(i64, Instant)>,
+    /// Locked during a read of the journal.
+    cursor: tokio::sync::Mutex<Position>,
     standing: watch::Sender<Standing>,
+    /// The journal has grown.
     news: Notify,
-    /// Wakes the tasks that change the configuration, and that report to the others.
+    /// There is a change of the configuration to follow.
     changed: Notify,
+    /// It is in force, which the others wait to hear.
     applied: Notify,
     leads: AtomicBool,
     chains: roll::Chains,
     /// The continuations that other replicas are running for this one.
-    awaited: Mutex<HashMap<SmolStr, oneshot::Sender<Resumption>>>,
+    awaited: Mutex<HashMap<SmolStr, oneshot::Sender<RemoteOutcome>>>,
+}
+
+/// How far the journal has been read.
+#[derive(Clone, Copy)]
+struct Position {
+    seq: i64,
+    /// All that was committed before this has been read.
+    read_at: Instant,
 }
 
 #[derive(Clone, Copy)]
 struct Standing {
-    seq: i64,
-    /// All that was committed before this has been read.
-    read_at: Instant,
+    read: Position,
     is_reachable: bool,
-    /// While a change of the configuration is not in force: the `seq` and `read_at` from before it.
-    behind: Option<(i64, Instant)>,
+    /// While a change of the configuration is not in force: the position from before it.
+    behind: Option<Position>,
     wants_reload: bool,
     /// How many changes of the configuration have been read.
     changes: u64,
@@ -65,18 +73,12 @@ pub struct OwnTurn(Option<Box<(Turn, Audit)>>);
 
 impl Fleet {
     pub fn new(store: &PostgresStore, keyring: &Keyring, seq: i64) -> Fleet {
-        let now = Instant::now();
+        let read = Position { seq, read_at: Instant::now() };
         // The configuration was read before this point in the journal.
-        let standing = Standing {
-            seq,
-            read_at: now,
-            is_reachable: true,
-            behind: Some((seq, now)),
-            wants_reload: false,
-            changes: 0,
-        };
+        let standing =
+            Standing { read, is_reachable: true, behind: Some(read), wants_reload: false, changes: 0 };
         let (news, changed, applied, leads, chains, awaited) = Default::default();
-        let (cipher, cursor) = (Cipher::new(&keyring.derive("fleet")), (seq, now).into());
+        let (cipher, cursor) = (Cipher::new(&keyring.derive("fleet")), read.into());
         Fleet {
             store: store.clone(),
             cipher,
@@ -102,12 +104,17 @@ impl Fleet {
 
 impl Standing {
     fn fall_behind(&mut self) {
-        self.behind.get_or_insert((self.seq, self.read_at));
+        self.behind.get_or_insert(self.read);
         self.changes += 1;
     }
 
+    /// Up to here, all that was read is in force.
+    fn applied(&self) -> Position {
+        self.behind.unwrap_or(self.read)
+    }
+
     fn is_current(&self) -> bool {
-        self.behind.map_or(self.read_at, |(_, read_at)| read_at).elapsed() < LONGEST_LAG
+        self.applied().read_at.elapsed() < LONGEST_LAG
     }
 }
 

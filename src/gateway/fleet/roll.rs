@@ -52,8 +52,8 @@ impl Gateway {
         let own = self.audit.chain();
         let (mut heard_at, mut steady_since) = (Instant::now(), Instant::now());
         loop {
-            let standing = *fleet.standing.borrow();
-            let alive = fleet.store.report(own.0, standing.behind.map_or(standing.seq, |(seq, _)| seq)).await;
+            let applied = fleet.standing.borrow().applied();
+            let alive = fleet.store.report(own.0, applied.seq).await;
             // After an outage, the others get as long to come back as they would have had without it.
             if alive.is_err() || heard_at.elapsed() > GRACE / 2 {
                 steady_since = Instant::now();
