@@ -1,7 +1,7 @@
 //! Builds the tree with `serde_json`'s parser, adding the checks that it lacks.
 
 use std::collections::HashSet;
-use std::fmt;
+use std::{fmt, io};
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use smol_str::SmolStr;
@@ -36,7 +36,8 @@ impl Json {
             Token::String(_) => None,
         });
         let mut numbers = Numbers { spellings: Some(&mut spellings), skipped: 0 };
-        let mut parser = serde_json::Deserializer::from_slice(text);
+        let text = simdutf8::compat::from_utf8(text).map_err(|fault| serde_json::Error::io(io::Error::other(fault)))?;
+        let mut parser = serde_json::Deserializer::from_str(text);
         let json = Builder { numbers: &mut numbers, depth: 0 }.deserialize(&mut parser)?;
         parser.end()?;
         Ok(json)

@@ -2,34 +2,28 @@
 
 use std::error::Error;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, HOST};
 use http::{HeaderValue, Request, Response};
 use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper_rustls::HttpsConnector;
-use hyper_util::client::legacy::{self, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::client::legacy::connect::HttpConnector;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::Failure;
+use super::connections::{Connections, ReplyBody};
 use crate::config::SourceFile;
 use crate::json::Json;
 use crate::load::{self, Uncollected};
 
-/// Node and uvicorn close an idle connection after five seconds. A call that met such a close could
-/// not be sent again, so the pool lets go first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-/// Each connection keeps its buffer, which hyper would let grow to 400 KiB. It also bounds a reply's headers.
-const READ_BUFFER_BYTES: usize = 64 << 10;
 const DOCUMENT_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
-pub struct Client(legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
+pub struct Client(Arc<Connections>);
 
 impl Client {
     /// Trusts the system's certificate authorities, or those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
@@ -63,13 +57,7 @@ impl Client {
         tcp.set_nodelay(true);
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let connector = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-        let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .set_host(false)
-            .http1_max_buf_size(READ_BUFFER_BYTES);
-        Client(builder.build(connector.enable_http1().wrap_connector(tcp)))
+        Client(Arc::new(Connections::new(connector.enable_http1().wrap_connector(tcp))))
     }
 
     pub async fn get_json(&self, url: &str, headers: &[(&'static str, String)]) -> Result<Json, Failure> {
@@ -97,11 +85,8 @@ impl Client {
         tokio::time::timeout(DOCUMENT_TIMEOUT, exchange).await.map_err(|_| Failure::Timeout)?
     }
 
-    pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
-        self.0.request(request).await.map_err(|error| match error.is_connect() {
-            true => Failure::Unreachable(root_cause(&error)),
-            false => Failure::Broken(root_cause(&error)),
-        })
+    pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<ReplyBody>, Failure> {
+        self.0.send(request).await
     }
 }
 
@@ -118,7 +103,7 @@ pub fn read_certificates(dir: &Path, name: &str) -> Result<Vec<CertificateDer<'s
         .ok_or_else(|| format!("{name} holds no certificate in PEM"))
 }
 
-pub async fn read_body(mut body: Incoming, limit: usize) -> Result<Bytes, Failure> {
+pub async fn read_body(mut body: ReplyBody, limit: usize) -> Result<Bytes, Failure> {
     load::collect(&mut body, limit).await.map_err(|fault| match fault {
         Uncollected::TooLarge => Failure::TooLarge(limit),
         Uncollected::NoRoom(excess) => Failure::NoRoom(excess),

@@ -8,9 +8,9 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
-use hyper::body::Incoming;
 use url::{Position, Url};
 
+use super::connections::ReplyBody;
 use super::environment::{Expanded, Marks};
 use super::oauth::{Bearer, OAuth};
 use super::secret_values::secrets_in;
@@ -48,7 +48,7 @@ impl Destination {
         &self,
         mut request: Request<Full<Bytes>>,
         bearer: Option<&Bearer>,
-    ) -> Result<Response<Incoming>, Failure> {
+    ) -> Result<Response<ReplyBody>, Failure> {
         request.headers_mut().extend(bearer.map(|bearer| (AUTHORIZATION, bearer.header.clone())));
         let response = self.client.send(request).await?;
         if let (Some(bearer), StatusCode::UNAUTHORIZED) = (bearer, response.status()) {

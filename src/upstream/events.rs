@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt, future};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, future};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use sse_stream::{Sse, SseByteStream};
 
 use super::Failure;
 use super::client::root_cause;
+use super::connections::ReplyBody;
 use crate::load;
 use crate::mcp::sse;
 
@@ -40,11 +40,11 @@ pub fn is_event_stream<B>(response: &Response<B>) -> bool {
 }
 
 impl Events {
-    pub fn new(body: Incoming, limit: usize) -> Events {
+    pub fn new(body: ReplyBody, limit: usize) -> Events {
         Events { stream: decode_body(body, limit), limit, last_id: None, retry: Duration::from_millis(500) }
     }
 
-    pub fn continue_with(&mut self, body: Incoming) {
+    pub fn continue_with(&mut self, body: ReplyBody) {
         self.stream = decode_body(body, self.limit);
     }
 
@@ -58,12 +58,14 @@ impl Events {
 
     /// Only a stream that is read to its end gives its connection back to the pool.
     pub fn finish_later(self) {
-        let rest = self.stream.try_for_each(|_| future::ok(()));
-        tokio::spawn(tokio::time::timeout(Duration::from_secs(1), rest));
+        let mut rest = self.stream.try_for_each(|_| future::ok(()));
+        if (&mut rest).now_or_never().is_none() {
+            tokio::spawn(tokio::time::timeout(Duration::from_secs(1), rest));
+        }
     }
 }
 
-fn decode_body(body: Incoming, limit: usize) -> BoxStream<'static, Result<Sse, Failure>> {
+fn decode_body(body: ReplyBody, limit: usize) -> BoxStream<'static, Result<Sse, Failure>> {
     decode(body.into_data_stream().map_err(|error| Failure::Broken(root_cause(&error))).boxed(), limit)
 }
 

@@ -2,6 +2,7 @@
 
 mod backend;
 mod client;
+mod connections;
 mod database;
 mod destination;
 mod environment;

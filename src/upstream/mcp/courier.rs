@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 
+use crate::upstream::connections::ReplyBody;
 use crate::upstream::destination::Destination;
 use crate::upstream::oauth::Bearer;
 use crate::upstream::{Behalf, Failure};
@@ -37,7 +37,7 @@ impl Courier {
         &self,
         request: Request<Full<Bytes>>,
         behalf: &Behalf,
-    ) -> Result<Response<Incoming>, Failure> {
+    ) -> Result<Response<ReplyBody>, Failure> {
         let behalf = if let Behalf::Gateway = behalf { &self.behalf.lock().clone() } else { behalf };
         let bearer = self.destination.bearer(behalf).await?;
         // Before it is sent, since it may come back on another stream ahead of the response.

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::Full;
-use hyper::body::Incoming;
 
 use super::courier::Courier;
 use super::link::{Attempt, Wire, message};
@@ -16,6 +15,7 @@ use super::router::Router;
 use super::{Call, Common};
 use crate::mcp::{Answer, Revision, SESSION_HEADER, VERSION_HEADER, code, mirror};
 use crate::upstream::client::read_body;
+use crate::upstream::connections::ReplyBody;
 use crate::upstream::events::{Events, is_event_stream};
 use crate::upstream::{Behalf, Failure};
 
@@ -98,7 +98,7 @@ impl HttpWire {
         &self,
         router: &Arc<Router>,
         id: u64,
-        response: Response<Incoming>,
+        response: Response<ReplyBody>,
         is_modern: bool,
     ) -> Result<Attempt, Failure> {
         let (status, common) = (response.status(), &router.common);
@@ -144,7 +144,7 @@ impl HttpWire {
         &self,
         router: &Arc<Router>,
         id: u64,
-        response: Response<Incoming>,
+        response: Response<ReplyBody>,
         is_modern: bool,
     ) -> Result<Answer, Failure> {
         let mut events = Events::new(response.into_body(), router.common.limits.max_reply_bytes);
@@ -169,7 +169,7 @@ impl HttpWire {
         }
     }
 
-    async fn get(&self, last_id: &Option<HeaderValue>) -> Result<Incoming, Failure> {
+    async fn get(&self, last_id: &Option<HeaderValue>) -> Result<ReplyBody, Failure> {
         let mut request = self.build(Method::GET, Bytes::new());
         request.headers_mut().extend(last_id.clone().map(|id| (LAST_EVENT_ID, id)));
         let response = self.courier.send(request, &Behalf::Gateway).await?;
