@@ -36,7 +36,8 @@ impl Json {
             Token::String(_) => None,
         });
         let mut numbers = Numbers { spellings: Some(&mut spellings), skipped: 0 };
-        let text = simdutf8::compat::from_utf8(text).map_err(|fault| serde_json::Error::io(io::Error::other(fault)))?;
+        let text = simdutf8::compat::from_utf8(text)
+            .map_err(|fault| serde_json::Error::io(io::Error::other(fault)))?;
         let mut parser = serde_json::Deserializer::from_str(text);
         let json = Builder { numbers: &mut numbers, depth: 0 }.deserialize(&mut parser)?;
         parser.end()?;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use foldhash::HashMap;
 use futures_util::FutureExt;
+use futures_util::future::lazy;
 use http::uri::{Authority, Scheme};
 use http::{Request, Response, Uri};
 use http_body_util::Full;
@@ -22,6 +23,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
+use tokio::task::coop::unconstrained;
 use tower_service::Service;
 
 use super::Failure;
@@ -78,6 +80,9 @@ impl Connections {
                 Some((_, connection)) => (connection, true),
                 None => (Box::pin(self.connect(&url)).await?, false),
             };
+            if was_kept && !connection.is_ready() {
+                continue;
+            }
             let mut response = pin!(connection.sender.try_send_request(request));
             match poll_fn(|context| connection.drive(context, |context| response.poll_unpin(context))).await {
                 Ok(response) => {
@@ -141,6 +146,13 @@ impl Connection {
         poll(context)
     }
 
+    /// False if a reply is unfinished, or if the server has since closed it or written to it.
+    fn is_ready(&mut self) -> bool {
+        // A task that has used up its turn would otherwise find nothing to read.
+        unconstrained(lazy(|context| self.run(context))).now_or_never();
+        self.sender.is_ready()
+    }
+
     /// hyper reports a failure to whoever waits for the response or reads its body.
     fn run(&mut self, context: &mut Context<'_>) {
         self.socket.take_if(|socket| socket.poll_unpin(context).is_ready());
@@ -171,9 +183,7 @@ impl Body for ReplyBody {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let Some(mut connection) = self.connection.take() else { return };
-        connection.run(&mut Context::from_waker(Waker::noop()));
-        if connection.sender.is_ready() {
+        if let Some(connection) = self.connection.take_if(Connection::is_ready) {
             self.idle.lock().push((Instant::now(), connection));
         }
     }

@@ -34,4 +34,5 @@ mod stdio;
 mod support;
 mod transport;
 mod untidy_programs;
+mod upstream_connections;
 mod upstream_faults;
