@@ -284,6 +284,25 @@ def test_many_callers_share_few_connections(tmp_path, postgres):
     assert [row["x"] for row in rows] == list(range(80)) and len({row["pid"] for row in rows}) <= 3
 
 
+def test_by_default_a_query_gives_1000_rows_and_has_one_of_10_connections(tmp_path, postgres):
+    queries = {"many": "SELECT generate_series(1, {{x}})", "sleep": SLEEP}
+    with (
+        serving(tmp_path, postgres, queries, timeout="4s") as tools,
+        concurrent.futures.ThreadPoolExecutor(20) as threads,
+    ):
+        pages = [tools.read("many", x=x) for x in (1000, 1001)]
+        assert [(len(page["rows"]), page["truncated"]) for page in pages] == [(1000, False), (1000, True)]
+        running = [threads.submit(tools.refusal, "sleep") for _ in range(10)]
+        wait_until(lambda: postgres.sql(SLEEPERS) == "10")
+        waiting = [threads.submit(tools.refusal, "sleep") for _ in range(10)]
+        # So that no connection is replaced in time for one of them.
+        postgres.sql("alter system set pre_auth_delay = 3; select pg_reload_conf()")
+        reasons = [{call.result()[0] for call in calls} for calls in (running, waiting)]
+        postgres.sql("alter system reset pre_auth_delay; select pg_reload_conf()")
+    # One that inherits a connection has no time left for its query.
+    assert reasons[0] == {"timeout"} and reasons[1] <= {"upstream_busy", "timeout"}
+
+
 def test_calls_resume_after_a_restart_and_say_whether_they_may_have_run(tmp_path, postgres):
     with serving(tmp_path, postgres, {"slow": SLEEP, "one": "SELECT 1 AS n"}) as tools:
         tools.rows("one")

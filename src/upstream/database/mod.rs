@@ -40,13 +40,17 @@ impl DatabaseConnector {
         trace: Option<&Carrier>,
     ) -> Result<String, QueryFailure> {
         let deadline = Instant::now() + self.timeout;
-        let mut lease = timeout_at(deadline, self.begin()).await.map_err(|_| {
+        let is_full = || {
             let pool = self.pool.status();
-            match pool.size >= pool.max_size && pool.available == 0 {
+            pool.size >= pool.max_size && pool.available == 0
+        };
+        // The queries that it waits for time out just before it does, and their connections are then replaced.
+        let had_to_wait = is_full();
+        let mut lease =
+            timeout_at(deadline, self.begin()).await.map_err(|_| match had_to_wait || is_full() {
                 true => Failure::Busy,
                 false => Failure::Unreachable("no answer in time".into()),
-            }
-        })??;
+            })??;
         let read = timeout_at(deadline, self.read(&mut lease, statement, trace)).await;
         let rows = self.mask.json(read.map_err(|_| Failure::Timeout)??.into());
         Ok(String::from_utf8_lossy(&rows).into_owned())
