@@ -72,24 +72,23 @@ impl Exporter {
     }
 
     pub fn convert(&mut self, text: Vec<u8>) -> std::io::Result<Vec<u8>> {
-        let rows = lines(&text).map(|line| {
-            serde_json::Result::Ok((serde_json::from_slice(line)?, serde_json::from_slice(line)?))
-        });
         let mut out = Vec::new();
         match self.format {
-            ExportFormat::Ndjson => drop(rows),
+            ExportFormat::Ndjson => return Ok(text),
             ExportFormat::Csv => {
                 let mut writer = csv::Writer::from_writer(&mut out);
-                for row in rows {
-                    writer.write_record(cells(row?).iter().map(|cell| as_text(cell).into_owned()))?;
+                for line in lines(&text) {
+                    writer.write_record(cells(parse(line)?).iter().map(|cell| as_text(cell).into_owned()))?;
                 }
                 writer.flush()?;
             }
             ExportFormat::Mastio => {
-                rows.into_iter().try_for_each(|row| row.map(|row| self.write_mastio(row, &mut out)))?
+                for line in lines(&text) {
+                    self.write_mastio(parse(line)?, &mut out);
+                }
             }
         }
-        Ok(if self.format == ExportFormat::Ndjson { text } else { out })
+        Ok(out)
     }
 
     fn write_mastio(&mut self, (Row { timestamp, entry, .. }, written): (Row, Written), out: &mut Vec<u8>) {
@@ -119,6 +118,10 @@ impl Exporter {
         write_serialized(&row, out);
         out.push(b'\n');
     }
+}
+
+fn parse(line: &[u8]) -> serde_json::Result<(Row, Written)> {
+    Ok((serde_json::from_slice(line)?, serde_json::from_slice(line)?))
 }
 
 fn cells((Row { chain, seq, timestamp, entry, .. }, written): (Row, Written)) -> [String; COLUMNS.len()] {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 use smol_str::SmolStr;
 
 use super::Outcome;
+use super::index::Term;
 use super::line::{Start, TIME};
 
 #[derive(Clone, Default, Deserialize, clap::Args)]
@@ -60,10 +61,14 @@ struct Names {
 
 impl Filter {
     /// Each wanted value, with the kind that the index files it under.
-    pub(super) fn terms(&self) -> impl Iterator<Item = (u8, &str)> {
-        let names = [&self.principal, &self.tool, &self.event].map(Option::as_deref);
-        let values = names.into_iter().chain([self.result.map(Outcome::as_str)]);
-        (0..).zip(values).filter_map(|(kind, value)| Some((kind, value?)))
+    pub(super) fn terms(&self) -> impl Iterator<Item = (Term, &str)> {
+        let terms = [
+            (Term::Principal, self.principal.as_deref()),
+            (Term::Tool, self.tool.as_deref()),
+            (Term::Event, self.event.as_deref()),
+            (Term::Result, self.result.map(Outcome::as_str)),
+        ];
+        terms.into_iter().filter_map(|(kind, value)| Some((kind, value?)))
     }
 
     pub(super) fn overlaps(&self, first: Timestamp, last: Timestamp) -> bool {

@@ -12,6 +12,15 @@ use crate::store::{Change, Table};
 /// Each block of a run is one bit.
 const BLOCKS_PER_RUN: usize = u64::BITS as usize;
 
+/// What a name is. The number is part of the stored hash.
+#[derive(Clone, Copy)]
+pub enum Term {
+    Principal = 0,
+    Tool = 1,
+    Event = 2,
+    Result = 3,
+}
+
 /// The run that is being written.
 #[derive(Default)]
 pub struct Run {
@@ -29,17 +38,15 @@ impl Run {
         }
         self.times = Some(self.times.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
         let names = [
-            (0, Some(&*entry.actor.agent_id)),
-            (0, entry.actor.on_behalf_of.as_deref()),
-            (1, entry.details.tool.as_deref()),
-            (1, entry.details.action.as_deref()),
-            (2, Some(&*entry.event_type)),
-            (3, Some(entry.result.as_str())),
+            (Term::Principal, Some(&*entry.actor.agent_id)),
+            (Term::Principal, entry.actor.on_behalf_of.as_deref()),
+            (Term::Tool, entry.details.tool.as_deref()),
+            (Term::Tool, entry.details.action.as_deref()),
+            (Term::Event, Some(&*entry.event_type)),
+            (Term::Result, Some(entry.result.as_str())),
         ];
-        for (kind, name) in names {
-            name.into_iter().for_each(|name| {
-                *self.blocks_by_term.entry(term(kind, name)).or_default() |= 1 << self.ends.len()
-            });
+        for term in names.into_iter().filter_map(|(kind, name)| Some(term(kind, name?))) {
+            *self.blocks_by_term.entry(term).or_default() |= 1 << self.ends.len();
         }
     }
 
@@ -87,6 +94,6 @@ pub fn search(mut run: &[u8], filter: &Filter) -> Option<(u64, Vec<RangeInclusiv
 }
 
 /// Two names with one hash cost a wasted read, and nothing else.
-fn term(kind: u8, name: &str) -> u32 {
-    crc32fast::hash(name.as_bytes()).wrapping_add(kind.into())
+fn term(kind: Term, name: &str) -> u32 {
+    crc32fast::hash(name.as_bytes()).wrapping_add(kind as u32)
 }

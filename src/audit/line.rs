@@ -62,7 +62,10 @@ impl Head {
         let brace = out.len();
         write_serialized(entry, out);
         out.pop();
-        out.get_mut(brace).into_iter().for_each(|brace| *brace = b',');
+        // The entry's members continue the line's object.
+        if let Some(brace) = out.get_mut(brace) {
+            *brace = b',';
+        }
         out.extend_from_slice(br#","sealed":"#);
         key.write_sealed(self.chain, self.seq, &entry.details.facts, out);
         [PREVIOUS_MEMBER, self.entry_hash.as_bytes(), b"\""]

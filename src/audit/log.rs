@@ -102,6 +102,10 @@ pub(super) enum Waiter {
 #[error("the audit cannot be written")]
 pub struct AuditUnavailable;
 
+impl AuditUnavailable {
+    pub const REASON: &str = "audit_unavailable";
+}
+
 /// Proof that a call's `call_authorized` row is on disk. However it ends, it writes one outcome row.
 pub struct OpenCall {
     audit: Audit,

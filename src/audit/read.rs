@@ -55,7 +55,9 @@ impl Reader {
                 Some(next) => break self.plan.push_front(next..=last),
                 // Older rows than these are archived.
                 None if self.is_backwards && next.is_none() => {
-                    break (self.plan.clear(), self.unplanned = nothing()).0;
+                    self.plan.clear();
+                    self.unplanned = nothing();
+                    break;
                 }
                 None => break,
             }
@@ -107,7 +109,9 @@ impl Reader {
             }
             false => store.scan(Table::AuditIndex, &chain.key(first), RUNS_PER_READ).await?,
         };
-        self.is_backwards.then(|| runs.reverse());
+        if self.is_backwards {
+            runs.reverse();
+        }
         let runs = Vec::from_iter(
             runs.iter().filter_map(|(key, run)| Some((chain.seq_in(key)?, index::search(run, filter)?))),
         );
@@ -129,7 +133,9 @@ impl Reader {
             .chain([next..=to])
             .map(|stretch| from.max(*stretch.start())..=to.min(*stretch.end()));
         self.plan = all.filter(|stretch| !stretch.is_empty()).collect();
-        self.is_backwards.then(|| self.plan.make_contiguous().reverse());
+        if self.is_backwards {
+            self.plan.make_contiguous().reverse();
+        }
         Ok(())
     }
 }

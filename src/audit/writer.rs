@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::index::Run;
-use super::log::{Audit, Effects, Item, OpenCall, Waiter};
+use super::log::{Audit, AuditUnavailable, Effects, Item, OpenCall, Waiter};
 use super::{Chain, Head};
 use crate::store::{Change, Store, Table};
 
@@ -186,7 +186,7 @@ impl Writer {
                 let call = OpenCall::new(self.audit.clone(), seq, entry);
                 match committed {
                     true => drop(sender.send(call)),
-                    false => call.fail("audit_unavailable"),
+                    false => call.fail(AuditUnavailable::REASON),
                 }
             }
             _ => {}

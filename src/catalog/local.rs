@@ -64,7 +64,9 @@ impl<'a> LocalTools<'a> {
 
         let name = entry.name.clone().unwrap_or_else(|| entry.key.clone());
         let mut definition = Object::default().with("name", name.clone());
-        entry.description.iter().for_each(|text| definition.insert("description", text.as_str()));
+        if let Some(text) = &entry.description {
+            definition.insert("description", text.as_str());
+        }
         Some(Offer::new(name, tool, arguments, &definition.with("inputSchema", schema).into()))
     }
 
@@ -211,7 +213,9 @@ fn inline_schema(inline: &InlineSchema, place: &Place) -> Result<Json, Problem> 
             ("properties", argument.properties.clone()),
         ];
         for (key, value) in optional_members {
-            value.into_iter().for_each(|value| property.insert(key, value));
+            if let Some(value) = value {
+                property.insert(key, value);
+            }
         }
         properties.insert(name.clone(), property);
         if !argument.optional {
@@ -232,7 +236,9 @@ fn model_schema(model: &Placed<Json>) -> Result<Json, Problem> {
     };
     let mut schema = closed_object(properties.clone(), Vec::new());
     for key in ["$schema", "$defs", "definitions"] {
-        model.get(key).into_iter().for_each(|value| schema.insert(key, value.clone()));
+        if let Some(value) = model.get(key) {
+            schema.insert(key, value.clone());
+        }
     }
     let schema = Json::from(schema);
     match crate::json::Validator::new(&schema) {

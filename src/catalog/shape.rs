@@ -33,6 +33,18 @@ pub struct Field {
 const NO_TYPE: Shape = Shape::Untyped("its schema gives no type");
 const SEVERAL_TYPES: Shape = Shape::Untyped("it may have several types");
 
+impl Field {
+    pub fn at<'a>(fields: &'a Fields, path: &[impl AsRef<str>]) -> Option<&'a Field> {
+        let (name, parents) = path.split_last()?;
+        let fields =
+            parents.iter().try_fold(fields, |fields, name| match &fields.get(name.as_ref())?.shape {
+                Shape::Record(inner) => Some(inner),
+                _ => None,
+            });
+        fields?.get(name.as_ref())
+    }
+}
+
 impl Shape {
     /// The fields of a tool's `inputSchema`.
     pub fn fields_of(schema: &Json) -> Fields {

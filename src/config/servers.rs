@@ -13,8 +13,6 @@ use super::{Placed, Problem, UpstreamSettings};
 use crate::json::Json;
 use crate::mcp::Revision;
 
-const REVISIONS: [&str; 5] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"];
-
 /// A client keeps its other settings in the same file, so other keys are allowed at this level.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = key_aliases("mcpServers", &["servers"]))]
@@ -49,7 +47,7 @@ pub struct ServerEntry {
     pub transport: Option<Transport>,
     /// The revision to speak. By default the gateway finds out.
     #[serde(deserialize_with = "revision")]
-    #[schemars(with = "String", extend("enum" = REVISIONS))]
+    #[schemars(with = "String", extend("enum" = Revision::ALL.map(Revision::as_str)))]
     pub protocol_version: Option<Revision>,
     pub disabled: bool,
     /// What its tools' names start with. By default its key and a dot.
@@ -186,7 +184,9 @@ fn duration_with_unit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Opti
 }
 
 fn revision<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Revision>, D::Error> {
-    let fault = || format!("no such revision of MCP, expected one of {}", REVISIONS.join(", "));
+    let fault = || {
+        format!("no such revision of MCP, expected one of {}", Revision::ALL.map(Revision::as_str).join(", "))
+    };
     Revision::parse(&String::deserialize(deserializer)?)
         .map(Some)
         .ok_or_else(|| serde::de::Error::custom(fault()))

@@ -48,7 +48,9 @@ impl Reservation {
     }
 
     pub fn set_out(&mut self, is_out: bool) {
-        self.0.iter_mut().for_each(|held| held.is_out = is_out);
+        if let Some(held) = &mut self.0 {
+            held.is_out = is_out;
+        }
     }
 
     pub fn receipt(&self) -> Option<Receipt> {

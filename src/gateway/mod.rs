@@ -9,6 +9,7 @@ mod continuation;
 mod custody;
 mod discovery;
 mod dispatch;
+mod exchange;
 mod fleet;
 mod flood;
 mod judge;
@@ -19,6 +20,7 @@ mod loader;
 mod metrics;
 mod notices;
 mod offline;
+mod outcome;
 mod pipeline;
 mod questions;
 mod record;
@@ -46,7 +48,7 @@ use tokio_util::task::TaskTracker;
 
 pub use approvals::Shelf;
 pub use content::List;
-pub use dispatch::{Answered, Delivery, Event, Exchange};
+pub use exchange::{Answered, Delivery, Event, Exchange};
 pub use fleet::{LONGEST_LAG, Message, reload_request};
 pub use known::Known;
 pub use live::{Live, MAX_SUBSCRIPTIONS};
@@ -146,7 +148,9 @@ impl Gateway {
             ),
             None => Default::default(),
         };
-        fleet.iter().for_each(|_| snapshot.rates.share());
+        if fleet.is_some() {
+            snapshot.rates.share();
+        }
         let (audit, audit_writer) = Audit::open(Arc::clone(&store), &keyring).await?;
         if get(&*store, Table::Configurations, &snapshot.digest).await?.is_none() {
             audit.later(None, Vec::from_iter(snapshot.described.changes_from(None)));

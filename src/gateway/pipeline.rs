@@ -6,10 +6,11 @@
 
 use std::sync::Arc;
 
-use super::dispatch::{self, Delivery};
 use super::fleet::OwnTurn;
 use super::judge::Denial;
-use super::{Exchange, Gateway, Operation, Refusal, RefusalKind, Session, Snapshot, judge, resolve};
+use super::{
+    Delivery, Exchange, Gateway, Operation, Refusal, RefusalKind, Session, Snapshot, dispatch, judge, resolve,
+};
 use crate::audit::Outcome;
 use crate::catalog::Endpoint;
 use crate::identity::{Caller, Rejection};
@@ -73,9 +74,13 @@ impl Visit {
     async fn refuse(&self, denial: Denial, mut turn: OwnTurn, mut observation: Observation) -> Refusal {
         let reason = denial.cause.reason.clone();
         // Only a new request for approval is something that the next turn must see.
-        denial.new_request.is_none().then(|| turn.leave());
+        if denial.new_request.is_none() {
+            turn.leave();
+        }
         let refusal = self.record_denial(denial).await;
-        refusal.audit_seq.into_iter().for_each(|seq| observation.note_audit_row(seq));
+        if let Some(seq) = refusal.audit_seq {
+            observation.note_audit_row(seq);
+        }
         match refusal.kind {
             RefusalKind::AuditUnavailable => observation.end(Outcome::Error, Some(refusal.reason.clone())),
             _ => observation.end(Outcome::Denied, Some(reason)),

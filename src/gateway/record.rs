@@ -5,7 +5,7 @@ use super::fleet::OwnTurn;
 use super::judge::{Denial, Permit};
 use super::resolve::Outbound;
 use super::{Refusal, Visit};
-use crate::audit::{Details, Entry, OpenCall, Outcome, event};
+use crate::audit::{AuditUnavailable, Details, Entry, OpenCall, Outcome, event};
 
 /// Proof that a call is allowed, and that the row which says so is synced, with its charges.
 pub struct Recorded {
@@ -28,7 +28,7 @@ impl Visit {
         if let Err(lost) = turn.end().await {
             // Another replica may have used the same approval meanwhile, so nothing is given back.
             reservation.set_out(true);
-            call.fail("audit_unavailable");
+            call.fail(AuditUnavailable::REASON);
             return Err(lost.into());
         }
         Ok(Recorded { call, outbound, reservation })

@@ -9,8 +9,9 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::bookkeeping::Reservation;
 use super::continuation::{Resumed, State};
-use super::dispatch::{Line, Trouble};
+use super::exchange::Line;
 use super::fleet::{LONGEST_LAG, RemoteOutcome};
+use super::outcome::Trouble;
 use super::resolve::ToServer;
 use super::{Gateway, Refusal, Visit};
 use crate::json::{Json, Object};

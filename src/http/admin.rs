@@ -10,8 +10,8 @@ use axum::routing::{MethodFilter, on};
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_TYPE};
 
-use super::admission::Refused;
 use super::body::receive;
+use super::refused::Refused;
 use super::response::{plain_fault, plain_json};
 use crate::admin::{Handler, Input, ROUTES, Route};
 use crate::gateway::Gateway;

@@ -5,19 +5,17 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::response::Response;
-use http::header::{AUTHORIZATION, HOST, WWW_AUTHENTICATE};
+use http::header::{AUTHORIZATION, HOST};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, StatusCode};
 
 use super::cookies::{Jar, is_from_own_page};
 use super::listener::Connection;
 use super::origin::{check_origin, source_of};
-use super::response::{WAIT_FOR_ROOM, plain_fault, rejection, with_wait};
+use super::refused::Refused;
 use crate::config::ClientCertificates;
 use crate::gateway::{Gateway, Snapshot, Visit};
 use crate::identity::{Caller, Certificate, Presented, Rejection, Secret};
-use crate::load::Excess;
 use crate::mcp::{Peer, Revision};
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-protected-resource";
@@ -34,14 +32,6 @@ pub struct Arrival<'a> {
     certificate: Option<Arc<Certificate>>,
     pub snapshot: Arc<Snapshot>,
     pub source: IpAddr,
-}
-
-/// A refusal by the transport, which each door writes in its own form.
-pub struct Refused {
-    status: StatusCode,
-    message: String,
-    challenge: Option<HeaderValue>,
-    retry_after: Option<Duration>,
 }
 
 pub async fn admit(gateway: Arc<Gateway>, head: &Parts) -> Result<Visit, Box<Refused>> {
@@ -231,43 +221,5 @@ impl<'a> Arrival<'a> {
 
     fn header(&self, name: &HeaderName) -> Option<&'a str> {
         self.head.headers.get(name)?.to_str().ok()
-    }
-}
-
-impl Refused {
-    pub fn new(status: StatusCode, message: impl Into<String>) -> Box<Refused> {
-        Box::new(Refused { status, message: message.into(), challenge: None, retry_after: None })
-    }
-
-    /// With a `detail`, as Mastio's routes have it.
-    pub fn plain(self) -> Response {
-        let response = plain_fault(self.status, &self.message);
-        self.finish(response)
-    }
-
-    fn finish(self, mut response: Response) -> Response {
-        response.headers_mut().extend(self.challenge.map(|challenge| (WWW_AUTHENTICATE, challenge)));
-        with_wait(response, self.retry_after)
-    }
-}
-
-impl From<Excess> for Box<Refused> {
-    fn from(excess: Excess) -> Box<Refused> {
-        let refused = Refused::new(excess.status(), format!("Try again later: {excess}"));
-        Box::new(Refused { retry_after: Some(WAIT_FOR_ROOM), ..*refused })
-    }
-}
-
-impl axum::response::IntoResponse for Box<Refused> {
-    fn into_response(self) -> Response {
-        self.plain()
-    }
-}
-
-/// As a JSON-RPC error.
-impl From<Box<Refused>> for Box<Response> {
-    fn from(refused: Box<Refused>) -> Box<Response> {
-        let response = rejection(refused.status, None, &refused.message);
-        Box::new(refused.finish(response))
     }
 }

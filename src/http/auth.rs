@@ -11,8 +11,9 @@ use http::StatusCode;
 use http::request::Parts;
 use serde_json::{Value, json};
 
-use super::admission::{Arrival, METADATA_PATH, Refused};
+use super::admission::{Arrival, METADATA_PATH};
 use super::body::read_body;
+use super::refused::Refused;
 use super::response::plain_json;
 use crate::audit::{Details, Entry, Outcome, event};
 use crate::config::HttpSettings;

@@ -10,7 +10,8 @@ use http::StatusCode;
 use http::request::Parts;
 use hyper::body::Body as _;
 
-use super::admission::{Refused, admit};
+use super::admission::admit;
+use super::refused::Refused;
 use crate::config::HttpSettings;
 use crate::gateway::{Gateway, Visit};
 use crate::load::{self, Excess, Uncollected};

@@ -12,7 +12,8 @@ use http::header::{
 };
 use http::request::Parts;
 
-use super::admission::{Arrival, Refused};
+use super::admission::Arrival;
+use super::refused::Refused;
 use crate::console;
 use crate::gateway::Gateway;
 

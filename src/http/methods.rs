@@ -166,16 +166,22 @@ pub fn introduction(visit: &Visit, can_notify: bool) -> Object {
         capabilities.insert("prompts", object! {"listChanged": can_notify});
         capabilities.insert("resources", object! {"listChanged": can_notify, "subscribe": can_notify});
         capabilities.insert("completions", object! {});
-        can_notify.then(|| capabilities.insert("logging", object! {}));
+        if can_notify {
+            capabilities.insert("logging", object! {});
+        }
     }
     let mut result = Object::default().with("capabilities", capabilities);
-    visit.endpoint.description.iter().for_each(|text| result.insert("instructions", text.as_str()));
+    if let Some(text) = &visit.endpoint.description {
+        result.insert("instructions", text.as_str());
+    }
     result
 }
 
 pub fn server_info(visit: &Visit) -> Object {
     let mut server = mcp::implementation().into_object().unwrap_or_default();
-    visit.endpoint.title.iter().for_each(|title| server.insert("title", title.as_str()));
+    if let Some(title) = &visit.endpoint.title {
+        server.insert("title", title.as_str());
+    }
     server
 }
 

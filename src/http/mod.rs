@@ -14,6 +14,7 @@ mod methods;
 mod metrics;
 mod notices;
 mod origin;
+mod refused;
 mod response;
 mod sign_in;
 mod socket;

@@ -13,9 +13,10 @@ use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::admission::{Arrival, Refused};
+use super::admission::Arrival;
 use super::body::read_body;
 use super::cookies::{Jar, is_from_own_page, is_secure};
+use super::refused::Refused;
 use super::response::{plain_json, with_header};
 use crate::admin;
 use crate::config::HttpSettings;

@@ -151,7 +151,9 @@ impl Json {
     /// An object's members without their braces, so that more can be added.
     pub fn to_members(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        self.as_object().into_iter().for_each(|object| object.write_members(&mut out));
+        if let Json::Object(object) = self {
+            object.write_members(&mut out);
+        }
         out
     }
 

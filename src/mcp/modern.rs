@@ -44,7 +44,9 @@ pub fn meta_for(peer: Peer) -> Object {
         .with(VERSION, Revision::MODERN.as_str())
         .with(CAPABILITIES, peer.inputs.to_capabilities())
         .with(CLIENT_INFO, super::implementation());
-    peer.least_log_level().into_iter().for_each(|level| meta.insert(LOG_LEVEL, level.as_str()));
+    if let Some(level) = peer.least_log_level() {
+        meta.insert(LOG_LEVEL, level.as_str());
+    }
     meta
 }
 

@@ -112,7 +112,9 @@ impl Inputs {
         for (kind, feature) in self.features() {
             let mut capability =
                 all.remove(kind.capability()).and_then(Json::into_object).unwrap_or_default();
-            feature.into_iter().for_each(|feature| capability.insert(feature, Object::default()));
+            if let Some(feature) = feature {
+                capability.insert(feature, Object::default());
+            }
             all.insert(kind.capability(), capability);
         }
         all.into()

@@ -10,7 +10,7 @@ pub enum Revision {
 }
 
 impl Revision {
-    const ALL: [Revision; 5] = [
+    pub const ALL: [Revision; 5] = [
         Revision::V2024_11_05,
         Revision::V2025_03_26,
         Revision::V2025_06_18,

@@ -7,7 +7,7 @@ use super::convert::DECIMAL_FAULT;
 use super::entities::{Target, Targets};
 use super::rule::Rule;
 use super::{Slice, names};
-use crate::catalog::{Fields, Shape};
+use crate::catalog::{Field, Fields, Shape};
 use crate::json::Json;
 use crate::keyring::KeyedHash;
 use crate::meter::{Account, Argument, BudgetSpec, Coordinates, Ledger, UNIT};
@@ -88,12 +88,7 @@ pub fn names_of(target: &Target) -> impl Iterator<Item = SmolStr> {
 /// The first of the argument's paths that leads to a string, a number or a boolean in this schema.
 pub fn locate<'a>(argument: &'a Argument, fields: &'a Fields) -> Option<(&'a [SmolStr], &'a Shape)> {
     argument.0.iter().find_map(|path| {
-        let (name, parents) = path.split_last()?;
-        let fields = parents.iter().try_fold(fields, |fields, name| match &fields.get(name)?.shape {
-            Shape::Record(inner) => Some(inner),
-            _ => None,
-        })?;
-        let shape = &fields.get(name)?.shape;
+        let shape = &Field::at(fields, path)?.shape;
         matches!(shape, Shape::Bool | Shape::Long | Shape::Decimal | Shape::String)
             .then_some((&**path, shape))
     })

@@ -10,7 +10,7 @@ use smol_str::SmolStr;
 use super::names::{self, ACTION, APP_ROLES, ENDPOINT, GATEWAY, GROUP, SERVER, TOOL};
 use super::rule::Rule;
 use super::server_action::{AREA, NO_FIELDS, REQUEST, ServerAction};
-use crate::catalog::{Catalog, Field, Fields, Shape, Source, Tool};
+use crate::catalog::{Catalog, Field, Fields, Source, Tool};
 use crate::config::{Config, Privileges};
 use crate::identity::{Directory, Principal};
 
@@ -141,13 +141,7 @@ impl Target {
 
     /// The argument at a path.
     pub fn field(&self, path: &[impl AsRef<str>]) -> Option<&Field> {
-        let (name, parents) = path.split_last()?;
-        let fields =
-            parents.iter().try_fold(self.fields(), |fields, name| match &fields.get(name.as_ref())?.shape {
-                Shape::Record(inner) => Some(inner),
-                _ => None,
-            });
-        fields?.get(name.as_ref())
+        Field::at(self.fields(), path)
     }
 
     pub fn server_key(&self) -> Option<&SmolStr> {

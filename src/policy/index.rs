@@ -35,11 +35,9 @@ impl Index {
             for action in actions {
                 let bucket = *index.bucket_numbers.entry((action, resource)).or_insert(index.buckets.len());
                 index.buckets.resize_with(index.bucket_numbers.len(), HashMap::default);
-                index
-                    .buckets
-                    .get_mut(bucket)
-                    .into_iter()
-                    .for_each(|rules| rules.entry(principal).or_default().push(number));
+                if let Some(rules) = index.buckets.get_mut(bucket) {
+                    rules.entry(principal).or_default().push(number);
+                }
             }
         }
         index

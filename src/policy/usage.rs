@@ -58,7 +58,9 @@ impl Policies {
                 if position == all.len() {
                     all.push(Usage::new(budget, account, limit, meters, now));
                 }
-                all.get_mut(position).into_iter().for_each(|usage| usage.tools.push(name.clone()));
+                if let Some(usage) = all.get_mut(position) {
+                    usage.tools.push(name.clone());
+                }
             }
         }
         all

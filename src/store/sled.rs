@@ -131,9 +131,9 @@ impl Database {
         let bytes: usize = changes.iter().flat_map(|change| &change.value).map(Vec::len).sum();
         self.check_room(4 * bytes as u64)?;
         let tree = self.reopen()?;
-        changed.iter_mut().for_each(|changed| {
-            changed.extend(changes.iter().map(|change| (change.table, change.key.clone())))
-        });
+        if let Some(changed) = &mut *changed {
+            changed.extend(changes.iter().map(|change| (change.table, change.key.clone())));
+        }
         tree.commit(changes).map_err(StoreError::failed).inspect_err(|_| *self.tree.write() = None)
     }
 

@@ -76,12 +76,16 @@ impl Tree {
                 has_first_part = false;
             }
             has_first_part |= part_key.ends_with(&[0; SUFFIX_BYTES]);
-            entries.last_mut().into_iter().for_each(|(_, value)| value.push(bytes.clone()));
+            if let Some((_, value)) = entries.last_mut() {
+                value.push(bytes);
+            }
         }
         entries.pop_if(|_| !has_first_part);
         drop(steady);
         let expand = |(key, mut parts): (Vec<u8>, Vec<sled::IVec>)| {
-            is_backwards.then(|| parts.reverse());
+            if is_backwards {
+                parts.reverse();
+            }
             Ok((
                 key,
                 lz4_flex::block::decompress_size_prepended(&parts.concat()).map_err(StoreError::failed)?,

@@ -61,6 +61,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    /// The reasons of the calls that did not reach the upstream.
+    pub const NEVER_LEFT: [&str; 4] =
+        ["secret_unresolved", "needs_user_token", "upstream_busy", "unreachable"];
+
     /// The audit's word for it.
     pub fn reason(&self) -> &'static str {
         match self {
@@ -88,9 +92,6 @@ impl Failure {
     }
 
     pub fn may_have_run(&self) -> bool {
-        !matches!(
-            self,
-            Failure::SecretUnresolved(_) | Failure::NeedsUserToken | Failure::Busy | Failure::Unreachable(_)
-        )
+        !Failure::NEVER_LEFT.contains(&self.reason())
     }
 }

@@ -10,15 +10,14 @@ use serde::Serialize;
 use smol_str::SmolStr;
 
 use super::{Decided, Dossier};
+use crate::audit::AuditUnavailable;
 use crate::audit::{ChainId, Outcome, Row, event};
 use crate::gateway::Snapshot;
 use crate::keyring::Keyring;
 use crate::meter::{Approval, Meters, RateClock, Rates, Status, Sweep, Tab, millis};
 use crate::policy::{Cause, Given, Purpose, Question, Ruling, Slice, reason};
+use crate::upstream::Failure;
 
-/// The outcomes after which a call's charges were given back.
-const NEVER_LEFT: [&str; 5] =
-    ["unreachable", "upstream_busy", "secret_unresolved", "needs_user_token", "audit_unavailable"];
 const SWEEP_EVERY: u64 = 500_000;
 
 pub struct Replay<'a> {
@@ -147,7 +146,12 @@ impl<'a> Replay<'a> {
 
     fn conclude(&mut self, authorized: (ChainId, u64), Row { entry, timestamp, .. }: &Row) {
         let Some(tab) = self.in_flight.remove(&authorized) else { return };
-        if entry.details.reason.as_deref().is_some_and(|reason| NEVER_LEFT.contains(&reason)) {
+        if entry
+            .details
+            .reason
+            .as_deref()
+            .is_some_and(|reason| Failure::NEVER_LEFT.contains(&reason) || reason == AuditUnavailable::REASON)
+        {
             Tab { approval: None, ..tab }.give_back(&mut self.meters.lock());
         } else if entry.result == Outcome::Ok && !entry.details.tool_error {
             tab.succeed(&mut self.meters.lock(), millis(*timestamp));

@@ -110,7 +110,9 @@ impl Hearing<'_> {
                 }
             }
         }
-        ruling.tab.approval.iter().for_each(|approval| self.state.approvals.remove(approval));
+        if let Some(approval) = &ruling.tab.approval {
+            self.state.approvals.remove(approval);
+        }
         ruling.tab.receipt = self.receipt.inspect(|receipt| receipt.is_used.store(true, Relaxed)).cloned();
     }
 }

@@ -2,6 +2,7 @@
 //! them apart, so a `forbid` with the wrong one never matches, and no reader can see why.
 
 use foldhash::HashMap;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::config::{Config, Problems, Severity};
 use crate::json::same_but_for_case;
@@ -55,12 +56,9 @@ impl<'a> Accents<'a> {
     }
 }
 
-/// The same for all forms and letter cases of a text. Host names are folded in just this way (UTS 46).
+/// The same for all forms and letter cases of a text.
 fn look_of(text: &str) -> String {
-    let is_separator = |letter: char| letter.is_ascii() && !letter.is_ascii_alphabetic();
-    let folded = |word: &str| url::Host::parse(word).map_or_else(|_| word.into(), |host| host.to_string());
-    let words = Vec::from_iter(text.split(is_separator).map(folded));
-    words.join(" ") + &String::from_iter(text.matches(is_separator))
+    text.to_lowercase().nfc().collect()
 }
 
 fn has_separate_accent(text: &str) -> bool {

@@ -192,7 +192,9 @@ impl HttpWire {
 
     fn post(&self, message: Bytes, call: &Call, is_modern: bool) -> Request<Full<Bytes>> {
         let mut request = self.build(Method::POST, message);
-        call.trace.iter().for_each(|trace| trace.add_to_headers(request.headers_mut()));
+        if let Some(trace) = &call.trace {
+            trace.add_to_headers(request.headers_mut());
+        }
         if is_modern {
             let headers = request.headers_mut();
             headers.insert(VERSION_HEADER, HeaderValue::from_static(Revision::MODERN.as_str()));

@@ -91,7 +91,9 @@ impl Link {
         call: &Call,
         interim: Option<&mpsc::Sender<Interim>>,
     ) -> Result<Attempt, Failure> {
-        self.router.courier.iter().for_each(|courier| courier.act_for(&call.behalf));
+        if let Some(courier) = &self.router.courier {
+            courier.act_for(&call.behalf);
+        }
         if let Some(level) = call.peer.log_level.filter(|level| self.needs_log_level(*level)) {
             let set_level = Call::own("logging/setLevel", object! {"level": level.as_str()}.to_members());
             Box::pin(self.request_as(self.terms.revision, &set_level, None)).await?;
@@ -190,7 +192,9 @@ pub fn message(id: u64, call: &Call, is_modern: bool) -> Bytes {
     if call.wants_progress {
         meta.insert("progressToken", id);
     }
-    call.trace.iter().for_each(|trace| trace.add_to_meta(&mut meta));
+    if let Some(trace) = &call.trace {
+        trace.add_to_meta(&mut meta);
+    }
     let mut tail = Vec::new();
     if !meta.is_empty() {
         tail.extend_from_slice(if call.params.is_empty() { br#""_meta":"# } else { br#","_meta":"# });
