@@ -12,7 +12,7 @@ pub async fn show(visit: &Visit, route: &Route, input: &Input) -> Result<String,
     struct Query {
         minutes: Option<usize>,
     }
-    visit.admit_or(route, input, false).await?;
+    visit.admit_request(route, input).await?;
     let (Query { minutes }, telemetry) = (input.query()?, &visit.gateway.telemetry);
     let mut history = telemetry.history();
     history.drain(..history.len().saturating_sub(minutes.unwrap_or(60)));

@@ -54,7 +54,7 @@ pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
     let grants = Grants { capabilities, ..Grants::default() };
     check_grants(desk, &grants)?;
     // What an earlier principal of this name held must not pass to the new one.
-    desk.managed.forget_principal(&id);
+    desk.edit().forget_principal(&id);
     let agent = Agent {
         display_name,
         is_workload: workload,
@@ -62,7 +62,7 @@ pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
         certificate: Some(enrolment.digest),
         grants,
     };
-    desk.managed.agents.insert(id.clone(), agent);
+    desk.edit().agents.insert(id.clone(), agent);
     let mut reply = describe(desk, &id)?;
     if let Some(members) = reply.as_object_mut() {
         members.insert("cert_pem".into(), enrolment.certificate_pem.into());
@@ -96,7 +96,7 @@ fn change(desk: &mut Desk<'_>, input: &Input, edit: impl FnOnce(&mut Agent)) -> 
     if desk.snapshot.files.roster.holder(&id).is_some() {
         return Err(Fault::from_a_file(&id));
     }
-    edit(desk.managed.agents.get_mut(&id).ok_or_else(|| Fault::not_found("agent", &id))?);
+    edit(desk.edit().agents.get_mut(&id).ok_or_else(|| Fault::not_found("agent", &id))?);
     describe(desk, &id)
 }
 

@@ -21,7 +21,7 @@ pub struct Decision {
 
 /// An approver sees what they may decide. Whoever may inspect sees the rest too, without the arguments.
 pub async fn list(visit: &Visit, route: &Route, input: &Input) -> Result<String, Fault> {
-    let may_inspect = visit.admit_or(route, input, visit.could_approve_any()).await?;
+    let may_inspect = visit.admit_request_or(route, input, visit.could_approve_any()).await?;
     let all = visit.gateway.meters.lock().approvals.all(Timestamp::now());
     let shown = all
         .iter()

@@ -148,7 +148,7 @@ async fn send_rows(
 
 /// The request's own row puts every earlier one on disk.
 async fn admit(visit: &Visit, route: &Route, input: &Input) -> Result<(Filter, Options), Fault> {
-    visit.admit_or(route, input, false).await?;
+    visit.admit_request(route, input).await?;
     if let Some((name, _)) =
         url::form_urlencoded::parse(input.query.as_bytes()).find(|(name, _)| !PARAMETERS.contains(&&**name))
     {

@@ -55,7 +55,7 @@ pub async fn tools(visit: &Visit, route: &Route, input: &Input) -> Result<String
         endpoint: Option<SmolStr>,
         server: Option<SmolStr>,
     }
-    visit.admit_or(route, input, false).await?;
+    visit.admit_request(route, input).await?;
     let (Query { endpoint, server }, paging) = (input.query()?, input.query::<Paging>()?);
     let Snapshot { config, catalog, .. } = &*visit.snapshot;
     let keys = match &endpoint {

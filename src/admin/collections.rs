@@ -17,7 +17,8 @@ pub trait Collection {
     const NOUN: &str;
 
     fn in_files(files: &Config) -> BTreeMap<SmolStr, Self::Item>;
-    fn stored(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Self::Item>;
+    fn stored(managed: &Managed) -> &BTreeMap<SmolStr, Self::Item>;
+    fn stored_mut(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Self::Item>;
     fn before_put(desk: &mut Desk<'_>, id: &SmolStr, item: &Self::Item) -> Result<(), Fault>;
 
     fn before_delete(_: &mut Desk<'_>, _: &SmolStr) -> Result<(), Fault> {
@@ -27,7 +28,7 @@ pub trait Collection {
 
 pub fn list<C: Collection>(desk: &mut Desk<'_>, _: &Input) -> Handled {
     let in_files = C::in_files(&desk.snapshot.files);
-    let stored = C::stored(&mut desk.managed).iter().filter(|(id, _)| !in_files.contains_key(*id));
+    let stored = C::stored(&desk.managed).iter().filter(|(id, _)| !in_files.contains_key(*id));
     Ok(in_files
         .iter()
         .map(|(id, item)| describe(id, item, true))
@@ -60,7 +61,7 @@ pub fn create_endpoint(desk: &mut Desk<'_>, input: &Input) -> Handled {
 }
 
 fn create<C: Collection>(desk: &mut Desk<'_>, id: SmolStr, item: C::Item) -> Handled {
-    if C::stored(&mut desk.managed).contains_key(&id) {
+    if C::stored(&desk.managed).contains_key(&id) {
         return Err(Fault::taken(&id));
     }
     replace::<C>(desk, id, item)
@@ -73,17 +74,18 @@ fn replace<C: Collection>(desk: &mut Desk<'_>, id: SmolStr, item: C::Item) -> Ha
     }
     C::before_put(desk, &id, &item)?;
     let reply = describe(&id, &item, false);
-    C::stored(&mut desk.managed).insert(id, item);
+    C::stored_mut(desk.edit()).insert(id, item);
     Ok(reply)
 }
 
 pub fn delete<C: Collection>(desk: &mut Desk<'_>, input: &Input) -> Handled {
     let id = input.id();
-    match C::stored(&mut desk.managed).remove(&id) {
+    let is_in_file = C::in_files(&desk.snapshot.files).contains_key(&id);
+    match C::stored_mut(desk.edit()).remove(&id) {
         // One that a file has since hidden just goes.
-        Some(_) if C::in_files(&desk.snapshot.files).contains_key(&id) => {}
+        Some(_) if is_in_file => {}
         Some(_) => C::before_delete(desk, &id)?,
-        None if C::in_files(&desk.snapshot.files).contains_key(&id) => return Err(Fault::from_a_file(&id)),
+        None if is_in_file => return Err(Fault::from_a_file(&id)),
         None => return Err(Fault::not_found(C::NOUN, &id)),
     }
     Ok(Value::Null)
@@ -101,7 +103,7 @@ pub fn rename_endpoint(desk: &mut Desk<'_>, input: &Input) -> Handled {
         return Err(Fault::from_a_file(&old));
     }
     let mut endpoint =
-        desk.managed.endpoints.remove(&old).ok_or_else(|| Fault::not_found("endpoint", &old))?;
+        desk.edit().endpoints.remove(&old).ok_or_else(|| Fault::not_found("endpoint", &old))?;
     if let Some(written) = endpoint.get_mut("key") {
         *written = json!(key);
     }
@@ -160,7 +162,11 @@ impl Collection for Users {
         grants_of(&files.roster.users)
     }
 
-    fn stored(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Grants> {
+    fn stored(managed: &Managed) -> &BTreeMap<SmolStr, Grants> {
+        &managed.users
+    }
+
+    fn stored_mut(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Grants> {
         &mut managed.users
     }
 
@@ -169,13 +175,13 @@ impl Collection for Users {
             return Err(Fault::taken(id));
         }
         if !desk.managed.users.contains_key(id) {
-            desk.managed.forget_principal(id);
+            desk.edit().forget_principal(id);
         }
         check_grants(desk, grants)
     }
 
     fn before_delete(desk: &mut Desk<'_>, id: &SmolStr) -> Result<(), Fault> {
-        desk.managed.forget_principal(id);
+        desk.edit().forget_principal(id);
         Ok(())
     }
 }
@@ -188,7 +194,11 @@ impl Collection for Groups {
         grants_of(&files.roster.groups)
     }
 
-    fn stored(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Grants> {
+    fn stored(managed: &Managed) -> &BTreeMap<SmolStr, Grants> {
+        &managed.groups
+    }
+
+    fn stored_mut(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Grants> {
         &mut managed.groups
     }
 
@@ -212,7 +222,11 @@ impl Collection for Roles {
         files.roster.roles.clone()
     }
 
-    fn stored(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Privileges> {
+    fn stored(managed: &Managed) -> &BTreeMap<SmolStr, Privileges> {
+        &managed.roles
+    }
+
+    fn stored_mut(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Privileges> {
         &mut managed.roles
     }
 
@@ -233,7 +247,11 @@ impl Collection for Automations {
         files.roster.automations.clone()
     }
 
-    fn stored(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Permission> {
+    fn stored(managed: &Managed) -> &BTreeMap<SmolStr, Permission> {
+        &managed.automations
+    }
+
+    fn stored_mut(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Permission> {
         &mut managed.automations
     }
 
@@ -258,7 +276,11 @@ impl Collection for Endpoints {
         files.endpoints.iter().map(|(key, endpoint)| (key.clone(), written(&endpoint.place))).collect()
     }
 
-    fn stored(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Value> {
+    fn stored(managed: &Managed) -> &BTreeMap<SmolStr, Value> {
+        &managed.endpoints
+    }
+
+    fn stored_mut(managed: &mut Managed) -> &mut BTreeMap<SmolStr, Value> {
         &mut managed.endpoints
     }
 

@@ -1,4 +1,4 @@
-//! What the admin API can do. Each route is a plain function over a copy of the stored configuration;
+//! What the admin API can do. Most routes are plain functions over a [`Desk`];
 //! `gateway/administer.rs` decides, validates, records and applies it.
 
 mod activity;
@@ -15,6 +15,7 @@ mod principals;
 mod resources;
 mod routes;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ pub use openapi::document;
 pub use routes::{Handler, ROUTES, Route, rights};
 
 use crate::config::Managed;
-use crate::gateway::{Refusal, Session, Snapshot};
+use crate::gateway::{Gateway, Refusal, Session, Snapshot};
 use crate::json::Json;
 
 #[derive(Default)]
@@ -38,10 +39,11 @@ pub struct Input {
     pub body: bytes::Bytes,
 }
 
+/// What one request reads, and what it wants changed. Nothing here takes effect by itself.
 pub struct Desk<'a> {
+    gateway: &'a Gateway,
     snapshot: &'a Snapshot,
-    sessions: Vec<Arc<Session>>,
-    pub managed: Managed,
+    managed: Cow<'a, Managed>,
     pub ended_session: Option<Arc<Session>>,
 }
 
@@ -55,14 +57,20 @@ pub struct Fault {
 type Handled = Result<Value, Fault>;
 
 impl<'a> Desk<'a> {
-    pub fn new(snapshot: &'a Snapshot, sessions: Vec<Arc<Session>>) -> Desk<'a> {
-        Desk { snapshot, sessions, managed: snapshot.managed().clone(), ended_session: None }
+    pub fn new(gateway: &'a Gateway, snapshot: &'a Snapshot) -> Desk<'a> {
+        Desk { gateway, snapshot, managed: Cow::Borrowed(snapshot.managed()), ended_session: None }
+    }
+
+    /// The stored configuration as the request has left it, if that is a change.
+    pub fn changed(&self) -> Option<&Managed> {
+        let Cow::Owned(edited) = &self.managed else { return None };
+        (edited != self.snapshot.managed()).then_some(edited)
     }
 
     /// For the audit: each stored item that differs, before and after. They hold digests and references, and no secret.
     pub fn describe_change(&self) -> Option<String> {
-        let (before, after) = (self.snapshot.managed(), &self.managed);
-        let [before, after] = (before != after).then(|| [before.shown(), after.shown()])?;
+        let after = self.changed()?.shown();
+        let before = self.snapshot.managed().shown();
         let mut changes = Vec::new();
         for (kind, old) in before.as_object()? {
             let (old, new) = (old.as_object()?, after.get(kind)?.as_object()?);
@@ -81,6 +89,11 @@ impl<'a> Desk<'a> {
         let is_new =
             |(key, text): &(&SmolStr, &Value)| self.snapshot.managed().endpoints.get(*key) != Some(*text);
         self.managed.endpoints.iter().filter(is_new).any(|(key, _)| file == Managed::endpoint_file(key))
+    }
+
+    /// The first edit copies the stored configuration.
+    fn edit(&mut self) -> &mut Managed {
+        self.managed.to_mut()
     }
 }
 

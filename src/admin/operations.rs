@@ -22,7 +22,7 @@ use crate::upstream::Health;
 #[serde(deny_unknown_fields)]
 pub struct NewKey {
     /// An agent or a user that the API created.
-    id: String,
+    id: SmolStr,
     /// A time such as `90d`.
     #[serde(default, with = "humantime_serde")]
     #[schemars(with = "Option<String>")]
@@ -48,17 +48,16 @@ pub fn keys(desk: &mut Desk<'_>, input: &Input) -> Handled {
 
 pub fn new_key(desk: &mut Desk<'_>, input: &Input) -> Handled {
     let NewKey { id, expires_in, overlap } = input.parse()?;
-    let id = SmolStr::from(id);
     if desk.snapshot.files.roster.holder(&id).is_some() {
         return Err(Fault::from_a_file(&id));
     }
     desk.snapshot.config.roster.holder(&id).ok_or_else(|| Fault::not_found("agent or user", &id))?;
     let terms = KeyTerms::from_now(expires_in, overlap).map_err(Fault::invalid)?;
-    for other in desk.managed.keys.values_mut().filter(|key| key.id == id) {
+    for other in desk.edit().keys.values_mut().filter(|key| key.id == id) {
         other.expires = terms.for_other_key(other.expires);
     }
     let ((key, digest), expires) = (new_api_key(), terms.expires);
-    desk.managed.keys.insert(digest, Key { id: id.clone(), expires });
+    desk.edit().keys.insert(digest, Key { id: id.clone(), expires });
     Ok(json!({"id": id, "key": key, "digest": digest, "expires": expires}))
 }
 
@@ -70,7 +69,7 @@ pub fn revoke_key(desk: &mut Desk<'_>, input: &Input) -> Handled {
         .roster
         .principals()
         .any(|(.., holder)| holder.keys.iter().any(|key| key.digest == digest));
-    match desk.managed.keys.remove(&digest) {
+    match desk.edit().keys.remove(&digest) {
         _ if is_in_file => Err(Fault::from_a_file(&input.id())),
         Some(_) => Ok(Value::Null),
         None => Err(Fault::not_found("key", &input.id())),
@@ -79,12 +78,11 @@ pub fn revoke_key(desk: &mut Desk<'_>, input: &Input) -> Handled {
 
 pub fn sessions(desk: &mut Desk<'_>, input: &Input) -> Handled {
     let only: OnlyOf = input.query()?;
+    let idle_timeout = desk.snapshot.config.settings.sessions.idle_timeout;
     let open = desk
-        .sessions
-        .iter()
-        .filter(|session| only.admits(&session.principal))
-        .filter(|session| session.idle() < desk.snapshot.config.settings.sessions.idle_timeout);
-    let described = open.map(|session| {
+        .gateway
+        .find_sessions(|session| only.admits(&session.principal) && session.idle() < idle_timeout);
+    let described = open.iter().map(|session| {
         json!({"session_id": session.id, "id": session.principal, "endpoint": session.endpoint,
             "revision": session.peer().revision.as_str(), "idle_seconds": session.idle().as_secs()})
     });
@@ -92,8 +90,8 @@ pub fn sessions(desk: &mut Desk<'_>, input: &Input) -> Handled {
 }
 
 pub fn end_session(desk: &mut Desk<'_>, input: &Input) -> Handled {
-    let session = desk.sessions.iter().find(|session| session.id == input.id());
-    desk.ended_session = Some(session.cloned().ok_or_else(|| Fault::not_found("session", &input.id()))?);
+    let session = desk.gateway.session(&input.id());
+    desk.ended_session = Some(session.ok_or_else(|| Fault::not_found("session", &input.id()))?);
     Ok(Value::Null)
 }
 
@@ -124,7 +122,7 @@ pub async fn usage(visit: &Visit, route: &Route, input: &Input) -> Result<String
         arguments: Option<String>,
         endpoint: Option<SmolStr>,
     }
-    visit.admit_or(route, input, false).await?;
+    visit.admit_request(route, input).await?;
     let (Call { tool, arguments, endpoint }, snapshot) = (input.query()?, &visit.snapshot);
     let principal = snapshot
         .directory

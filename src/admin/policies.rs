@@ -41,7 +41,7 @@ pub async fn list(visit: &Visit, route: &Route, input: &Input) -> Result<String,
     struct Query {
         id: Option<SmolStr>,
     }
-    visit.admit_or(route, input, false).await?;
+    visit.admit_request(route, input).await?;
     let (Query { id }, paging) = (input.query()?, input.query::<Paging>()?);
     let (rules, telemetry) = (visit.snapshot.policies.rules(), &visit.gateway.telemetry);
     let counts = telemetry.policy_counts();
@@ -62,7 +62,7 @@ pub async fn list(visit: &Visit, route: &Route, input: &Input) -> Result<String,
 }
 
 pub async fn explain(visit: &Visit, route: &Route, input: &Input) -> Result<String, Fault> {
-    visit.admit_or(route, input, false).await?;
+    visit.admit_request(route, input).await?;
     let Question { principal, tool, endpoint, auth, source, time, .. } = input.parse()?;
     // Read again, as a call's are, so that its numbers stay exact.
     let arguments = Json::parse(&input.body).ok().and_then(|body| body.into_object()?.remove("arguments"));
@@ -92,7 +92,7 @@ pub async fn access(visit: &Visit, route: &Route, input: &Input) -> Result<Strin
         tool_offset: Option<usize>,
         tool_limit: Option<usize>,
     }
-    visit.admit_or(route, input, false).await?;
+    visit.admit_request(route, input).await?;
     let (Query { tool_search, tool_offset, tool_limit }, rows) = (input.query()?, input.query::<Paging>()?);
     let columns = Paging {
         search: tool_search.unwrap_or_default(),

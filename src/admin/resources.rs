@@ -68,8 +68,8 @@ pub fn create(desk: &mut Desk<'_>, input: &Input) -> Handled {
     }
     let id = new_id();
     let reply = describe(&id, &resource);
-    desk.managed.forget_server(&resource.name);
-    desk.managed.resources.insert(id, resource);
+    desk.edit().forget_server(&resource.name);
+    desk.edit().resources.insert(id, resource);
     Ok(reply)
 }
 
@@ -78,8 +78,8 @@ pub fn delete(desk: &mut Desk<'_>, input: &Input) -> Handled {
     if desk.snapshot.files.servers.contains_key(&id) {
         return Err(Fault::from_a_file(&id));
     }
-    let resource = desk.managed.resources.remove(&id).ok_or_else(|| Fault::not_found("resource", &id))?;
-    desk.managed.bindings.retain(|_, binding| binding.resource_id != id);
+    let resource = desk.edit().resources.remove(&id).ok_or_else(|| Fault::not_found("resource", &id))?;
+    desk.edit().bindings.retain(|_, binding| binding.resource_id != id);
     if !desk.snapshot.files.servers.contains_key(&*resource.name) {
         let is_this =
             |entry: &ToolEntry| entry.source_type == SourceType::Server && entry.key == resource.name;
@@ -87,7 +87,7 @@ pub fn delete(desk: &mut Desk<'_>, input: &Input) -> Handled {
         if let Some((key, _)) = endpoints.find(|(_, endpoint)| endpoint.tools.iter().any(is_this)) {
             return Err(Fault::new(StatusCode::CONFLICT, format!("The endpoint `{key}` still offers it")));
         }
-        desk.managed.forget_server(&resource.name);
+        desk.edit().forget_server(&resource.name);
     }
     Ok(Value::Null)
 }
@@ -120,18 +120,18 @@ pub fn bind(desk: &mut Desk<'_>, input: &Input) -> Handled {
     if desk.managed.bindings.values().any(|binding| is_same(binding) && binding.revoked_at.is_none()) {
         return Err(Fault::new(StatusCode::CONFLICT, "This binding exists already"));
     }
-    desk.managed.bindings.retain(|_, binding| !is_same(binding));
+    desk.edit().bindings.retain(|_, binding| !is_same(binding));
     let (id, binding) = (
         new_id(),
         Binding { agent_id, principal_type, resource_id, granted_at: Timestamp::now(), revoked_at: None },
     );
     let reply = describe_binding(&id, &binding);
-    desk.managed.bindings.insert(id, binding);
+    desk.edit().bindings.insert(id, binding);
     Ok(reply)
 }
 
 pub fn revoke(desk: &mut Desk<'_>, input: &Input) -> Handled {
-    let active = desk.managed.bindings.get_mut(&input.id()).filter(|binding| binding.revoked_at.is_none());
+    let active = desk.edit().bindings.get_mut(&input.id()).filter(|binding| binding.revoked_at.is_none());
     active.ok_or_else(|| Fault::not_found("active binding", &input.id()))?.revoked_at =
         Some(Timestamp::now());
     Ok(Value::Null)

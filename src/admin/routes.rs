@@ -27,7 +27,7 @@ pub struct Route {
 }
 
 pub enum Handler {
-    /// Works on a copy of the stored configuration.
+    /// Reads or edits the stored configuration, once its request has been judged.
     Desk(fn(&mut Desk<'_>, &Input) -> Handled),
     /// Works on the running gateway, and has its own request judged. Its reply is JSON text.
     Direct(for<'a> fn(&'a Visit, &'a Route, &'a Input) -> BoxFuture<'a, Result<String, Fault>>),

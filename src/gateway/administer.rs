@@ -35,9 +35,18 @@ impl Visit {
         task.await.map_err(|_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "It failed"))?
     }
 
-    /// Judges and records a request that changes no configuration. Returns whether its own action is
-    /// allowed: with `has_other_right`, it goes on even if no permit covers that.
-    pub async fn admit_or(&self, route: &Route, input: &Input, has_other_right: bool) -> Result<bool, Fault> {
+    /// Judges and records a request that changes no configuration.
+    pub async fn admit_request(&self, route: &Route, input: &Input) -> Result<(), Fault> {
+        self.admit_request_or(route, input, false).await.map(drop)
+    }
+
+    /// With `has_other_right`, it goes on even if no permit covers its own action. Returns whether one does.
+    pub async fn admit_request_or(
+        &self,
+        route: &Route,
+        input: &Input,
+        has_other_right: bool,
+    ) -> Result<bool, Fault> {
         let (details, is_allowed) = match judge::decide(self, self.requesting(route, input), Purpose::Attempt)
         {
             Ok(permit) => (permit.into_details(), true),
@@ -48,8 +57,7 @@ impl Visit {
             }
             Err(denial) => return Err(self.record_denial(*denial).await.into()),
         };
-        let entry = self.entry(event::ADMIN_REQUEST, Outcome::Ok, details);
-        self.gateway.audit.record(entry, Vec::new()).await.map_err(Refusal::from)?;
+        self.record_request(Outcome::Ok, details).await?;
         Ok(is_allowed)
     }
 
@@ -67,7 +75,7 @@ impl Visit {
         let gateway = Arc::clone(&self.gateway);
         // Judged first, so that nobody who may not change anything gets in line for the lock.
         let mut details = self.judge_request(route, &input, Purpose::Attempt).await?;
-        let mut watchers =
+        let lock =
             if route.is_read() { None } else { Some(gateway.lock_configuration().await.map_err(fault_of)?) };
         let is_current = self.is_current();
         let visit = self
@@ -77,49 +85,36 @@ impl Visit {
             details = visit.judge_request(route, &input, Purpose::Inquiry).await?;
         }
 
-        let mut desk = Desk::new(&visit.snapshot, gateway.sessions.lock().all());
-        let outcome = async {
-            let reply = handle(&mut desk, &input)?;
-            let next = if desk.managed == *visit.snapshot.known.managed {
-                None
-            } else {
-                Some(visit.next_snapshot(&desk).await?)
-            };
-            Ok::<_, Fault>((reply, next))
-        };
+        let mut desk = Desk::new(&gateway, &visit.snapshot);
+        let outcome =
+            async { Ok::<_, Fault>((handle(&mut desk, &input)?, visit.next_snapshot(&desk).await?)) };
         let (reply, next) = match outcome.await {
             Ok(done) => done,
             Err(fault) => {
                 let details = Details { http_status: Some(fault.status.as_u16()), ..details };
-                gateway
-                    .audit
-                    .record(visit.entry(event::ADMIN_REQUEST, Outcome::Error, details), Vec::new())
-                    .await
-                    .map_err(Refusal::from)?;
+                visit.record_request(Outcome::Error, details).await?;
                 return Err(fault);
             }
         };
-        let mut entry = visit.entry(
-            event::ADMIN_REQUEST,
-            Outcome::Ok,
-            Details { change: desk.describe_change(), ..details },
-        );
-        let has_changed = next.is_some();
-        match next.zip(watchers.as_mut()) {
-            Some(((next, problems), watchers)) => {
-                entry.config = next.digest.clone();
-                gateway.swap(watchers, next, entry, &problems).await.map_err(fault_of)?;
-            }
-            None => {
-                desk.ended_session.iter().for_each(|session| gateway.sessions.lock().end(session));
-                gateway.audit.record(entry, Vec::new()).await.map_err(Refusal::from)?;
-            }
-        }
-        drop(watchers);
-        if has_changed {
+        if let Some(((next, problems), mut lock)) = next.zip(lock) {
+            let details = Details { change: desk.describe_change(), ..details };
+            let mut entry = visit.entry(event::ADMIN_REQUEST, Outcome::Ok, details);
+            entry.config = next.digest.clone();
+            gateway.swap(&mut lock, next, entry, &problems).await.map_err(fault_of)?;
+            drop(lock);
             gateway.wait_for_others().await;
+        } else {
+            if let Some(session) = &desk.ended_session {
+                gateway.sessions.lock().end(session);
+            }
+            visit.record_request(Outcome::Ok, details).await?;
         }
         Ok(reply)
+    }
+
+    async fn record_request(&self, outcome: Outcome, details: Details) -> Result<(), Refusal> {
+        self.gateway.audit.record(self.entry(event::ADMIN_REQUEST, outcome, details), Vec::new()).await?;
+        Ok(())
     }
 
     async fn judge_request(
@@ -151,9 +146,11 @@ impl Visit {
         Attempt { event: event::ADMIN_REQUEST, details, arguments, ..attempt }
     }
 
-    async fn next_snapshot(&self, desk: &Desk<'_>) -> Result<(Snapshot, Problems), Fault> {
+    /// `None` if the request has changed nothing.
+    async fn next_snapshot(&self, desk: &Desk<'_>) -> Result<Option<(Snapshot, Problems)>, Fault> {
+        let Some(managed) = desk.changed() else { return Ok(None) };
         let (loader, running) = (&self.gateway.loader, &self.snapshot);
-        let known = Known { managed: Arc::new(desk.managed.clone()), ..running.known.clone() };
+        let known = Known { managed: Arc::new(managed.clone()), ..running.known.clone() };
         let rebuilt = loader.revise(running, known).await;
         if let Ok((_, problems)) | Err(LoadError::Invalid(problems)) = &rebuilt {
             // An endpoint that is left out for a fault is only a warning later on, but must not be accepted now.
@@ -164,7 +161,7 @@ impl Visit {
                 return Err(Fault::new(StatusCode::BAD_REQUEST, problem.to_string()));
             }
         }
-        rebuilt.map_err(fault_of)
+        rebuilt.map(Some).map_err(fault_of)
     }
 }
 

@@ -145,10 +145,6 @@ impl Sessions {
         self.by_id.len()
     }
 
-    pub fn all(&self) -> Vec<Arc<Session>> {
-        self.by_id.values().cloned().collect()
-    }
-
     /// A principal's sessions that have not timed out.
     pub fn open_of(&self, principal: &str, idle_timeout: Duration) -> impl Iterator<Item = &Arc<Session>> {
         self.by_principal

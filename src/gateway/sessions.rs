@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::judge::{self, Denial, Permit};
 use super::resolve::{Attempt, Outbound};
-use super::{Refusal, Session, Visit};
+use super::{Gateway, Refusal, Session, Visit};
 use crate::audit::{Outcome, event};
 use crate::config::SessionSettings;
 use crate::digest::random_hex;
@@ -19,6 +19,17 @@ impl Session {
     /// Whether `text` could be an id that the gateway gave out.
     pub fn is_id(text: &str) -> bool {
         text.len() == 2 * ID_BYTES && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+}
+
+impl Gateway {
+    /// Whoever it belongs to.
+    pub fn session(&self, id: &str) -> Option<Arc<Session>> {
+        self.sessions.lock().get(id).cloned()
+    }
+
+    pub fn find_sessions(&self, is_wanted: impl Fn(&Session) -> bool) -> Vec<Arc<Session>> {
+        self.sessions.lock().matching(is_wanted)
     }
 }
 
@@ -55,7 +66,7 @@ impl Visit {
 
     /// Someone else's session looks the same as one that has ended.
     pub fn find_session(&self, id: &str) -> Option<Arc<Session>> {
-        let session = self.gateway.sessions.lock().get(id).cloned()?;
+        let session = self.gateway.session(id)?;
         let is_theirs =
             session.owner == self.caller.principal().owner && session.endpoint == self.endpoint.key;
         (is_theirs && session.idle() < self.session_settings().idle_timeout).then(|| session.touch())?;

@@ -122,7 +122,7 @@ impl Gateway {
         if !taken.is_empty() {
             self.tell_others(|| Message::Tokens(taken));
         }
-        let with_notices = self.sessions.lock().matching(|session| session.live.has_notices());
+        let with_notices = self.find_sessions(|session| session.live.has_notices());
         for session in with_notices {
             for Notice { server, method, params } in session.live.take_unheard() {
                 let params = String::from_utf8_lossy(&params.to_bytes()).into_owned();
@@ -133,23 +133,22 @@ impl Gateway {
 
     /// `None` if the message is about nothing that this replica has.
     pub(super) fn act_on(self: &Arc<Gateway>, message: Message) -> Option<()> {
-        let session_of = |id: &str| self.sessions.lock().get(id).cloned();
         let id_of = |text: &str| Id::new(Json::parse(text.as_bytes()).ok()?);
         match message {
             Message::Tokens(taken) => self.snapshot().rates.hear(taken),
-            Message::Cancel { session, id } => _ = session_of(&session)?.live.cancel_call(&id_of(&id)?),
+            Message::Cancel { session, id } => _ = self.session(&session)?.live.cancel_call(&id_of(&id)?),
             Message::Answer { session, id, is_error, body } => {
-                session_of(&session)?.live.answer_question(
+                self.session(&session)?.live.answer_question(
                     &id_of(&id)?,
                     if is_error { Answer::Error } else { Answer::Result }(body.into()),
                 );
             }
             Message::Unsubscribe { session, uri } => {
-                drop(session_of(&session)?.live.subscriptions.lock().remove(&uri))
+                drop(self.session(&session)?.live.subscriptions.lock().remove(&uri))
             }
-            Message::Listening { session, since } => session_of(&session)?.live.end_stream_before(since),
+            Message::Listening { session, since } => self.session(&session)?.live.end_stream_before(since),
             Message::Notice { session, server, method, params } => {
-                let (session, params) = (session_of(&session)?, Members::parse(&Bytes::from(params))?);
+                let (session, params) = (self.session(&session)?, Members::parse(&Bytes::from(params))?);
                 if session.live.is_heard() {
                     drop(session.live.outbox.try_send(Notice { server, method, params }));
                 }
