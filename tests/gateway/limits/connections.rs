@@ -23,7 +23,7 @@ async fn an_agent_cannot_keep_others_out_with_idle_connections_or_cut_off_a_call
     let call = post("calm", &Client::call_message("pay.text", json!({"bytes": 1})));
     let (start, rest) = call.split_at(call.len() - 1);
     let mut slow = rig.send(start).await;
-    eventually("it is in progress", async || rig.metric("open_requests").await == 2.0).await;
+    rig.until_open(1).await;
     let mut idle = Vec::new();
     for number in 0..30 {
         idle.push(rig.send("").await);

@@ -31,13 +31,6 @@ async fn answer_all(client: &Client, arguments: Value) -> (usize, Value) {
     }
 }
 
-/// Begins a modern client's call, and returns its continuation.
-async fn begin(client: &Client) -> Value {
-    let asked = client.use_tool("s.ask").await.json["result"].take();
-    let key = asked["inputRequests"].as_object().unwrap().keys().next().unwrap();
-    json!({"name": "s.ask", "inputResponses": {key: {"action": "accept"}}, "requestState": asked["requestState"]})
-}
-
 #[tokio::test]
 async fn one_request_brings_up_to_64_questions() {
     for revision in [OLDER, MODERN] {
@@ -79,7 +72,7 @@ async fn a_question_that_nobody_answers_is_withdrawn() {
 async fn a_continuation_expires() {
     let (_upstream, _dir, _server, client) =
         asked_by(MODERN, MODERN, "[upstreams]\ninput_timeout = '200ms'").await;
-    let again = begin(&client).await;
+    let again = begin_asking(&client).await;
     eventually("it is too late", async || {
         client.request("tools/call", again.clone()).await.verdict() == "invalid_request_state"
     })
@@ -91,7 +84,7 @@ async fn a_principal_has_up_to_32_held_calls() {
     let (upstream, _dir, _server, client) = asked_by(OLDER, MODERN, "").await;
     let mut held = Vec::new();
     for _ in 0..33 {
-        held.push(begin(&client).await);
+        held.push(begin_asking(&client).await);
     }
     eventually("one is cancelled", async || upstream.cancellations() == 1).await;
     for (number, verdict) in [(0, "invalid_request_state"), (1, "ok"), (32, "ok")] {

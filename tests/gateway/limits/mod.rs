@@ -67,6 +67,13 @@ impl Rig {
         Client { path: path.into(), ..self.server.client("ops") }
     }
 
+    /// A request counts until its reply is written, and the client can have read that a moment before.
+    async fn until_open(&self, requests: u32) {
+        let with_the_scrape = f64::from(requests + 1);
+        eventually("so many are in progress", async || self.metric("open_requests").await == with_the_scrape)
+            .await;
+    }
+
     async fn metric(&self, series: &str) -> f64 {
         let text = self.ops("/metrics").send("GET", "").await.raw;
         let value = text.lines().find_map(|line| line.strip_prefix(&format!("gatewright_{series} ")));

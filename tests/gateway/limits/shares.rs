@@ -12,8 +12,9 @@ async fn listen(rig: &Rig, id: &str) -> http::Response<hyper::body::Incoming> {
 async fn a_principal_has_only_so_many_requests_whatever_is_reloaded() {
     let rig = Rig::start("[limits]\nrequests_per_principal = 3").await;
     let mut streams = Vec::new();
-    for _ in 0..3 {
+    for open in 0..3 {
         assert_eq!(rig.fetch("greedy", 1).await, 200);
+        rig.until_open(open).await;
         streams.push(listen(&rig, "greedy").await);
     }
     rig.dir.ok(&["reload"]).await;
@@ -31,10 +32,9 @@ async fn each_message_of_a_batch_counts_and_so_does_a_call_whose_client_has_gone
     let rig = Rig::start("[limits]\nrequests_per_principal = 3").await;
     let greedy = rig.server.client("greedy");
     assert_eq!(greedy.send("POST", batch(4, &ping())).await.status, 429);
+    rig.until_open(0).await;
     assert_eq!(greedy.send("POST", batch(3, &ping())).await.json[2]["result"], json!({}));
-    // A reply counts until it is written, and the client can have read it a moment before.
-    eventually("the batch is over", async || greedy.send("POST", batch(2, &ping())).await.status == 200)
-        .await;
+    rig.until_open(0).await;
     let call = rig.send(&post("greedy", &Client::call_message("pay.silent", "{}"))).await;
     eventually("it has left", async || rig.upstream.calls().len() == 1).await;
     drop(call);

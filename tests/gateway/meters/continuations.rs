@@ -16,15 +16,6 @@ async fn asking(kind: Kind, policy: &str, settings: &str) -> (Dir, Server, Clien
     (dir, server, client)
 }
 
-/// Begins the call, and returns its continuation.
-async fn begin(client: &Client) -> Value {
-    let reply = client.use_tool("s.ask").await;
-    let asked = &reply.json["result"];
-    let key =
-        asked["inputRequests"].as_object().unwrap_or_else(|| panic!("{}", reply.raw)).keys().next().unwrap();
-    json!({"name": "s.ask", "inputResponses": {key: {"action": "accept"}}, "requestState": asked["requestState"]})
-}
-
 async fn go_on(client: &Client, continuation: &Value) -> String {
     client.request("tools/call", continuation.clone()).await.verdict().to_owned()
 }
@@ -37,7 +28,7 @@ fn asks(limit: u64) -> String {
 async fn a_continuation_is_decided_again_but_not_charged() {
     for kind in KINDS {
         let (dir, _server, client) = asking(kind, &asks(2), "[budgets]\nmax_charges = 2").await;
-        let (first, second) = (begin(&client).await, begin(&client).await);
+        let (first, second) = (begin_asking(&client).await, begin_asking(&client).await);
         assert_ne!(client.use_tool("s.ask").await.verdict(), "ok");
         assert_eq!(go_on(&client, &first).await, "ok", "{kind:?}");
         for (limit, verdict) in [(1, "budget_exceeded"), (2, "ok")] {
@@ -51,18 +42,18 @@ async fn a_continuation_is_decided_again_but_not_charged() {
 #[tokio::test]
 async fn a_replayed_state_pays_again_if_it_runs_again() {
     let (_dir, _server, client) = asking(Kind::Http(MODERN), &asks(2), "").await;
-    let continuation = begin(&client).await;
+    let continuation = begin_asking(&client).await;
     for verdict in ["ok", "ok", "budget_exceeded"] {
         assert_eq!(go_on(&client, &continuation).await, verdict);
     }
 
     // An older server's call is over once it has its answer, so nothing leaves, and nothing is charged.
     let (_dir, _server, client) = asking(Kind::Http("2025-11-25"), &asks(2), "").await;
-    let continuation = begin(&client).await;
+    let continuation = begin_asking(&client).await;
     for verdict in ["ok", "invalid_request_state", "invalid_request_state"] {
         assert_eq!(go_on(&client, &continuation).await, verdict);
     }
-    begin(&client).await;
+    begin_asking(&client).await;
     assert_eq!(client.use_tool("s.ask").await.verdict(), "budget_exceeded");
 }
 
@@ -71,8 +62,8 @@ async fn a_continuation_on_another_endpoint_pays_that_endpoints_budget() {
     let (_dir, server, client) =
         asking(Kind::Http(MODERN), &format!(r#"@per("endpoint") {}"#, asks(1)), "").await;
     let elsewhere = server.endpoint("e", "a").speaking(MODERN, json!({"elicitation": {}})).await;
-    let continuation = begin(&client).await;
-    begin(&elsewhere).await;
+    let continuation = begin_asking(&client).await;
+    begin_asking(&elsewhere).await;
     assert_eq!(
         [go_on(&elsewhere, &continuation).await, go_on(&client, &continuation).await],
         ["budget_exceeded", "ok"]
@@ -86,7 +77,7 @@ async fn one_approval_covers_a_call_with_its_continuation_and_no_replay() {
             asking(kind, &format!("@approval {ASK} unless {{ context.approved }};"), "").await;
         let request = client.use_tool("s.ask").await.json["result"]["_meta"]["approval"].take();
         assert_eq!(approve(&server, "dana", request.as_str().unwrap()).await, 200);
-        let continuation = begin(&client).await;
+        let continuation = begin_asking(&client).await;
         assert_eq!(go_on(&client, &continuation).await, "ok", "{kind:?}");
         assert_eq!(dir.last_call().await["details"]["approval"], request);
         assert_eq!(go_on(&client, &continuation).await, replayed);
@@ -99,7 +90,7 @@ async fn a_call_has_succeeded_only_after_its_last_round() {
         forbid (principal, action == Action::"s.echo", resource) unless { context.spent.done == 1 };"#;
     for kind in KINDS {
         let (_dir, _server, client) = asking(kind, policy, "").await;
-        let continuation = begin(&client).await;
+        let continuation = begin_asking(&client).await;
         assert_eq!(client.use_tool("s.echo").await.verdict(), "forbidden");
         assert_eq!(go_on(&client, &continuation).await, "ok");
         assert_eq!(client.use_tool("s.echo").await.verdict(), "ok");
@@ -111,7 +102,7 @@ async fn a_servers_questions_can_have_a_budget_of_their_own() {
     let policy = r#"@id("questions") @budget("1h")
         forbid (principal, action == Action::"elicit", resource) when { context.spent.questions > 1 };"#;
     let (dir, server, client) = asking(Kind::Http(MODERN), policy, "").await;
-    assert_eq!(go_on(&client, &begin(&client).await).await, "ok");
+    assert_eq!(go_on(&client, &begin_asking(&client).await).await, "ok");
     assert_eq!(client.use_tool("s.ask").await.verdict(), "budget_exceeded");
     server.kill().await;
     let server = dir.serve().await;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 pub use client::Client;
 pub use directory::{Dir, key_line};
 pub use mock::{Mock, rpc_result, sse, text_result, tool};
-pub use scripted::{Kind, Scripted};
+pub use scripted::{Kind, Scripted, begin_asking};
 pub use serde_json::{Value, json};
 pub use server::Server;
 

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{mpsc, oneshot};
 
 use super::mock::Seen;
-use super::{Dir, Mock, sse, text_result, tool};
+use super::{Client, Dir, Mock, sse, text_result, tool};
 
 const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
 
@@ -304,6 +304,15 @@ impl Scripted {
             _ => text_result(&arguments.to_string()),
         }
     }
+}
+
+/// Begins a modern client's call of `s.ask`, and returns its continuation.
+pub async fn begin_asking(client: &Client) -> Value {
+    let reply = client.use_tool("s.ask").await;
+    let asked = &reply.json["result"];
+    let key =
+        asked["inputRequests"].as_object().unwrap_or_else(|| panic!("{}", reply.raw)).keys().next().unwrap();
+    json!({"name": "s.ask", "inputResponses": {key: {"action": "accept"}}, "requestState": asked["requestState"]})
 }
 
 fn channel() -> (Sender, impl Stream<Item = Value> + Send + 'static) {
