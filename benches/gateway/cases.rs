@@ -79,6 +79,7 @@ pub fn all() -> Vec<Case> {
         with_token(),
         Case { name: "small call, token with DPoP", entry: Entry::Dpop, calls: 10_000, ..small() },
         Case { name: "small call, over TLS", entry: Entry::KeyOverTls, ..small() },
+        Case { name: "small call, traced", entry: Entry::KeyTraced, ..small() },
         Case {
             name: "small call, 2026-07-28",
             upstream_path: "/mcp?modern",
@@ -115,6 +116,12 @@ pub fn all() -> Vec<Case> {
         Case {
             name: "large call, structured result",
             message: |_| call("echo.tool2", large_arguments()),
+            ..large()
+        },
+        Case {
+            name: "large query",
+            path: "/api/mcp/bench",
+            message: |_| call("find", large_arguments()),
             ..large()
         },
         many_policies(),

@@ -18,6 +18,8 @@ const ISSUER: &str = "https://issuer.example";
 pub enum Entry {
     Key,
     KeyOverTls,
+    /// With every call's spans sent to a collector.
+    KeyTraced,
     Token,
     Dpop,
 }
@@ -43,6 +45,7 @@ impl Entry {
     pub fn settings(self, upstream: SocketAddr) -> String {
         match self {
             Entry::Key => String::new(),
+            Entry::KeyTraced => format!("[traces.collector]\nurl = 'http://{upstream}/traces'"),
             Entry::KeyOverTls => "[tls]\ncert = 'cert.pem'\nkey = 'key.pem'\n".into(),
             Entry::Token | Entry::Dpop => format!(
                 "[issuers.bench]\nurl = '{ISSUER}'\njwks_url = 'http://{upstream}/jwks'\naudiences = ['bench']\n\

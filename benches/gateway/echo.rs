@@ -18,7 +18,8 @@ const LARGE_REQUEST_BYTES: usize = 16 << 10;
 
 static SMALL: LazyLock<String> = LazyLock::new(|| result(MARKER));
 static LARGE: LazyLock<String> = LazyLock::new(|| result(&(prose(LARGE_RESULT_BYTES) + MARKER)));
-static JSON_AS_TEXT: LazyLock<String> = LazyLock::new(|| result(&invoices().to_string()));
+static INVOICES: LazyLock<String> = LazyLock::new(|| invoices().to_string());
+static JSON_AS_TEXT: LazyLock<String> = LazyLock::new(|| result(&INVOICES));
 static STRUCTURED: LazyLock<String> =
     LazyLock::new(|| json!({"content": [], "structuredContent": invoices()}).to_string());
 static MODERN: LazyLock<String> = LazyLock::new(|| SMALL.replacen('{', r#"{"resultType":"complete","#, 1));
@@ -91,13 +92,16 @@ fn reply(options: &str, body: &[u8]) -> Option<String> {
     }
     let Message { id, method, params } = serde_json::from_slice(body).ok()?;
     let Some(method) = method else {
+        if body.len() > LARGE_REQUEST_BYTES {
+            return Some(INVOICES.clone());
+        }
         return Some(json!({"results": [{"id": 1, "note": MARKER}], "total": 1}).to_string());
     };
     let (id, is_modern) = (id?, options.contains("modern"));
     let result: &str = match method {
         "tools/call" if body.len() > LARGE_REQUEST_BYTES => match params?.name? {
             name if name.ends_with("tool0") => &LARGE,
-            name if name.ends_with("tool1") => &JSON_AS_TEXT,
+            name if name.ends_with("tool1") || name == "find" => &JSON_AS_TEXT,
             _ => &STRUCTURED,
         },
         "tools/call" if is_modern => &MODERN,
