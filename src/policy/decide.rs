@@ -53,7 +53,7 @@ impl Policies {
 
     pub fn slice_of<'a>(&'a self, subject: Arc<Subject>, target: &'a Target) -> Slice<'a> {
         let candidates = self.index.candidates(&subject, target);
-        self.sorted(candidates, subject, target, |rule, subject| rule.principal.admits(&subject.uid))
+        self.sorted(candidates, subject, target, |rule, subject| rule.principal.admits_type_of(&subject.uid))
     }
 
     /// Every policy on the target, whoever it is about. Nothing may be decided with it.
@@ -66,7 +66,7 @@ impl Policies {
     /// The rules whose `action` and `resource` clauses hold for the target.
     pub fn rules_on<'a>(&'a self, target: &'a Target) -> impl Iterator<Item = &'a Rule> {
         let candidates = self.index.rules_on(target).into_iter().filter_map(|number| self.rules.get(number));
-        candidates.filter(|rule| rule.admits(target))
+        candidates.filter(|rule| rule.resource.admits_type_of(&target.resource))
     }
 
     fn sorted<'a>(
@@ -82,7 +82,7 @@ impl Policies {
             candidates.into_iter().filter_map(|number| Some((number, self.rules.get(number)?)))
         {
             match (target.unvalidated.contains(&number), rule.annotations.shadow) {
-                _ if !is_about(rule, &slice.subject) || !rule.admits(target) => {}
+                _ if !is_about(rule, &slice.subject) || !rule.resource.admits_type_of(&target.resource) => {}
                 (false, false) => slice.rules.push(rule),
                 (false, true) => slice.shadows.push(rule),
                 (true, false) => slice.unvalidated.push(rule),
@@ -128,7 +128,7 @@ impl Slice<'_> {
 
     /// The arguments that these rules read, if they read any.
     pub(super) fn convert(&self, rules: &[&Rule], arguments: &Json) -> Result<Option<Value>, Cause> {
-        let reads: Vec<&Reads> = rules.iter().filter_map(|rule| rule.reads.of("args")).collect();
+        let reads: Vec<&Reads> = rules.iter().filter_map(|rule| rule.arguments_read.as_deref()).collect();
         let converted =
             (!reads.is_empty()).then(|| convert::record(arguments, self.target.fields(), &reads)).transpose();
         converted.map_err(|unfit| Cause::invalid_arguments(&unfit.to_string()))

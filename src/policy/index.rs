@@ -10,12 +10,14 @@ use super::names::{self, GROUP};
 use super::rule::Rule;
 use crate::identity::Principal;
 
-/// The number of an entity that some scope names. `None` stands for a clause that names none.
+/// The number of an entity as some scope names it. `None` stands for a clause that names none.
 type Anchor = Option<usize>;
 
 #[derive(Default)]
 pub struct Index {
-    numbers: HashMap<EntityUID, usize>,
+    /// Apart for the entities that follow `in`, and those that follow `==`.
+    after_in: HashMap<EntityUID, usize>,
+    after_equals: HashMap<EntityUID, usize>,
     /// By action and resource.
     bucket_numbers: HashMap<(Anchor, Anchor), usize>,
     /// Rules by principal.
@@ -26,10 +28,12 @@ impl Index {
     pub fn new(rules: &[Rule]) -> Index {
         let mut index = Index::default();
         for (number, rule) in rules.iter().enumerate() {
-            let principal = rule.principal.anchor.as_ref().map(|uid| index.number(uid));
-            let resource = rule.resource.anchor.as_ref().map(|uid| index.number(uid));
+            let [principal, resource] = [&rule.principal, &rule.resource]
+                .map(|scope| scope.anchor.as_ref().map(|uid| index.number(uid, scope.exact)));
             let actions: Vec<Anchor> = match rule.action_anchors() {
-                Some(actions) => actions.iter().map(|uid| Some(index.number(uid))).collect(),
+                Some(actions) => {
+                    actions.iter().map(|uid| Some(index.number(uid, rule.names_one_action()))).collect()
+                }
                 None => vec![None],
             };
             for action in actions {
@@ -44,8 +48,8 @@ impl Index {
     }
 
     pub fn buckets_for(&self, target: &Target) -> Vec<usize> {
-        let resources = self.anchors(target.resource_anchors());
-        let pairs = self.anchors(target.action_anchors()).into_iter().flat_map(|action| {
+        let resources = self.anchors(&target.resource, target.resource_anchors());
+        let pairs = self.anchors(&target.action, target.action_anchors()).into_iter().flat_map(|action| {
             resources
                 .iter()
                 .filter_map(move |resource| self.bucket_numbers.get(&(action, *resource)).copied())
@@ -61,13 +65,13 @@ impl Index {
                 .first_chunk()
                 .copied()
                 .map_or(0, u32::from_be_bytes),
-            anchors: self.anchors(groups.iter().chain([&uid])).into_iter().flatten().collect(),
+            anchors: self.anchors(&uid, groups.iter().chain([&uid])).into_iter().flatten().collect(),
             uid: Arc::new(uid),
             entities: super::entities::of_principal(principal, sets),
         }
     }
 
-    /// The rules whose scope names only what the subject and the target are, or are in. In file order.
+    /// The rules whose scope holds, but for its `is` clauses. In file order.
     pub fn candidates(&self, subject: &Subject, target: &Target) -> Vec<usize> {
         let mut found = Vec::with_capacity(16);
         for bucket in target.buckets.iter().filter_map(|number| self.buckets.get(*number)) {
@@ -88,12 +92,15 @@ impl Index {
         found.into_iter().collect()
     }
 
-    fn anchors<'a>(&self, uids: impl Iterator<Item = &'a EntityUID>) -> Vec<Anchor> {
-        uids.filter_map(|uid| self.numbers.get(uid).copied()).map(Some).chain([None]).collect()
+    /// `is_in` is all that the entity is in, which includes itself.
+    fn anchors<'a>(&self, own: &EntityUID, is_in: impl Iterator<Item = &'a EntityUID>) -> Vec<Anchor> {
+        let numbers = is_in.filter_map(|uid| self.after_in.get(uid)).chain(self.after_equals.get(own));
+        numbers.copied().map(Some).chain([None]).collect()
     }
 
-    fn number(&mut self, uid: &EntityUID) -> usize {
-        let next = self.numbers.len();
-        *self.numbers.entry(uid.clone()).or_insert(next)
+    fn number(&mut self, uid: &EntityUID, is_exact: bool) -> usize {
+        let next = self.after_in.len() + self.after_equals.len();
+        let numbers = if is_exact { &mut self.after_equals } else { &mut self.after_in };
+        *numbers.entry(uid.clone()).or_insert(next)
     }
 }

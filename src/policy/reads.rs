@@ -8,7 +8,7 @@ use cedar_policy_core::ast::{Expr, ExprKind, Var};
 use smol_str::SmolStr;
 
 /// A tree of attribute paths.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct Reads {
     /// The value is used as a whole, not only tested for presence or reached into.
     pub whole: bool,
@@ -40,6 +40,11 @@ impl Reads {
             leaf.whole |= tested.is_empty();
         }
         reads
+    }
+
+    pub fn without_spans(&self) -> Reads {
+        let inner = self.inner.iter().map(|(name, inner)| (name.clone(), inner.without_spans()));
+        Reads { whole: self.whole, inner: inner.collect(), span: 0..0 }
     }
 
     /// What is read of one attribute. All of it is, if this value is read whole.

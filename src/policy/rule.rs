@@ -8,7 +8,7 @@ use cedar_policy_core::ast::{
     Policy, PrincipalOrResourceConstraint as Constraint, Var,
 };
 use cedar_policy_core::parser::parse_policyset;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use miette::Diagnostic;
 use smol_str::{SmolStr, format_smolstr};
 
@@ -24,6 +24,8 @@ pub struct Rule {
     pub policy: Policy,
     pub annotations: Annotations,
     pub reads: Reads,
+    /// What it reads of `args`. Rules that read the same share one, which then stays in the cache.
+    pub arguments_read: Option<Arc<Reads>>,
     /// The context attributes that it reads, as a set of bits.
     pub attributes: context::Attributes,
     /// The entities that its condition names, and the variables that it mentions.
@@ -43,13 +45,13 @@ pub struct Rule {
 pub struct Scope {
     /// The entity after `==` or `in`.
     pub anchor: Option<Arc<EntityUID>>,
-    exact: bool,
+    pub exact: bool,
     entity_type: Option<Arc<EntityType>>,
 }
 
 /// The rules of all files, the standard ones first.
 pub fn parse_all(files: &[Arc<SourceFile>], problems: &mut Problems) -> Vec<Rule> {
-    let mut rules = Vec::new();
+    let (mut rules, mut shared) = (Vec::new(), HashSet::default());
     for file in files {
         if file.text.is_empty() {
             problems.push(Problem::new(file, 0..0, "the file is empty").severity(Severity::Warning));
@@ -63,7 +65,8 @@ pub fn parse_all(files: &[Arc<SourceFile>], problems: &mut Problems) -> Vec<Rule
                     problems.push(problem.help("name an entity in place of the `?` slot"));
                 }
                 rules.extend(
-                    set.policies().filter_map(|policy| problems.take(Rule::new(policy.clone(), file))),
+                    set.policies()
+                        .filter_map(|policy| problems.take(Rule::new(policy.clone(), file, &mut shared))),
                 );
             }
             Err(errors) => errors.iter().for_each(|error| problems.push(from_cedar(error, file, 0..0))),
@@ -95,12 +98,24 @@ pub fn from_cedar(error: &dyn Diagnostic, file: &Arc<SourceFile>, fallback: Rang
 }
 
 impl Rule {
-    fn new(policy: Policy, file: &Arc<SourceFile>) -> Result<Rule, Problem> {
+    fn new(
+        policy: Policy,
+        file: &Arc<SourceFile>,
+        shared: &mut HashSet<Arc<Reads>>,
+    ) -> Result<Rule, Problem> {
         let mut annotations = Annotations::of(&policy, file)?;
         annotations.shadow |= file.name.starts_with(INVARIANTS_FOLDER);
         let span = policy.loc().map_or(0..0, |loc| loc.start()..loc.end());
         let reads = policy.non_scope_constraints().map(Reads::of_context).unwrap_or_default();
+        let arguments_read = reads.of("args").map(|reads| {
+            let reads = Arc::new(reads.without_spans());
+            shared.get(&reads).cloned().unwrap_or_else(|| {
+                shared.insert(Arc::clone(&reads));
+                reads
+            })
+        });
         Ok(Rule {
+            arguments_read,
             id: annotations
                 .id
                 .clone()
@@ -163,17 +178,19 @@ impl Rule {
 
     /// Whether its `action` and `resource` clauses hold for the target.
     pub fn covers(&self, target: &Target) -> bool {
-        let in_action = |anchor: &Arc<EntityUID>| target.action_anchors().any(|held| *held == **anchor);
+        let in_action = |anchor: &Arc<EntityUID>| match self.names_one_action() {
+            true => *anchor == target.action,
+            false => target.action_anchors().any(|held| *held == **anchor),
+        };
         let in_resource = |anchor: &Arc<EntityUID>| target.resource_anchors().any(|held| *held == **anchor);
         self.action_anchors().is_none_or(|anchors| anchors.iter().any(in_action))
             && self.resource.anchor.as_ref().is_none_or(in_resource)
-            && self.admits(target)
+            && self.resource.admits(&target.resource)
     }
 
-    /// The same, given that the target is, or is in, the entities that those clauses name.
-    pub fn admits(&self, target: &Target) -> bool {
-        let other_action = matches!(self.policy.action_constraint(), ActionConstraint::Eq(action) if *action != target.action);
-        !other_action && self.resource.admits(&target.resource)
+    /// Its `action` clause has `==`.
+    pub fn names_one_action(&self) -> bool {
+        matches!(self.policy.action_constraint(), ActionConstraint::Eq(_))
     }
 
     /// Whether it may turn out to cover tools of a server that has not listed them yet.
@@ -237,9 +254,12 @@ impl Scope {
     }
 
     /// Given that `uid` is the anchor or is in it, whether the clause holds.
-    pub fn admits(&self, uid: &EntityUID) -> bool {
+    fn admits(&self, uid: &EntityUID) -> bool {
+        self.admits_type_of(uid) && (!self.exact || self.anchor.as_deref() == Some(uid))
+    }
+
+    pub fn admits_type_of(&self, uid: &EntityUID) -> bool {
         self.entity_type.as_ref().is_none_or(|wanted| **wanted == *uid.entity_type())
-            && (!self.exact || self.anchor.as_deref() == Some(uid))
     }
 
     pub fn is_open(&self) -> bool {

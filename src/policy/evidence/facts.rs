@@ -108,7 +108,7 @@ impl Slice<'_> {
         let rules = self.rules.iter().chain(self.shadows.iter().filter(|_| with_shadows));
         let mut paths = Vec::new();
         rules
-            .filter_map(|rule| rule.reads.of("args"))
+            .filter_map(|rule| rule.arguments_read.as_deref())
             .for_each(|reads| leaves(reads, &mut Vec::new(), &mut paths));
         if self.is_metered() {
             let in_scope = Vec::from_iter(
