@@ -7,6 +7,7 @@ use std::fs::File;
 use std::path::Path;
 
 use parking_lot::RwLock;
+use rustix::fs::{FallocateFlags, SeekFrom};
 
 use super::{Change, Entry, StoreError, Table};
 
@@ -16,6 +17,9 @@ const PART_BYTES: usize = 1_000;
 
 /// The audit is written far more than it is read, so a cache earns little.
 const CACHE_BYTES: u64 = 1 << 20;
+
+/// sled's file is made of these. It is sled's default, and cannot change for a database that exists.
+const SEGMENT_BYTES: u64 = 512 << 10;
 
 /// A sled key is the table's byte, the entry's key, a zero byte and the part's number.
 const SUFFIX_BYTES: usize = 1 + size_of::<u32>();
@@ -43,7 +47,7 @@ impl Tree {
                 true => StoreError::InUse,
                 false => StoreError::failed(error),
             })?;
-        let file = File::open(folder.join("db")).map_err(StoreError::failed)?;
+        let file = File::options().write(true).open(folder.join("db")).map_err(StoreError::failed)?;
         Ok(Tree { db, file, steady: RwLock::default() })
     }
 
@@ -140,7 +144,19 @@ impl Tree {
 
     pub fn sync(&self) -> sled::Result<()> {
         self.db.flush()?;
+        self.fill_last_segment();
         Ok(self.file.sync_data()?)
+    }
+
+    /// A sync that need not record a new length is a quarter faster. sled takes zeros for the end of its
+    /// log, and writes them there itself when it opens. No data is changed, so a failure costs only time.
+    fn fill_last_segment(&self) {
+        if let Ok(length) = rustix::fs::seek(&self.file, SeekFrom::End(0))
+            && !length.is_multiple_of(SEGMENT_BYTES)
+        {
+            let rest = length.next_multiple_of(SEGMENT_BYTES) - length;
+            _ = rustix::fs::fallocate(&self.file, FallocateFlags::empty(), length, rest);
+        }
     }
 
     /// What is committed meanwhile may arrive torn, and must be copied again.
