@@ -213,7 +213,10 @@ impl Iterator for Chunks {
             let mut chunk = Vec::with_capacity(CHUNK_BYTES + 4_096);
             chunk.extend_from_slice(self.0.fill_buf()?);
             self.0.consume(chunk.len());
-            (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut chunk)?;
+            if (&mut self.0).take(LONGEST_LINE).read_until(b'\n', &mut chunk)? as u64 == LONGEST_LINE {
+                let fault = format!("a line is over {} MiB, so this is not an export", LONGEST_LINE >> 20);
+                return Err(io::Error::new(io::ErrorKind::InvalidData, fault));
+            }
             Ok((!chunk.is_empty()).then_some(chunk))
         };
         read().transpose()

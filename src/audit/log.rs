@@ -52,11 +52,18 @@ pub(super) struct Queue {
     pub closing: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Item {
     pub row: Option<(Timestamp, Entry)>,
     pub effects: Effects,
     pub waiter: Option<Waiter>,
+    /// It must be in the same commit as the item before it.
+    pub joins_previous: bool,
+}
+
+impl Item {
+    fn new(entry: Option<Entry>, effects: Effects, waiter: Option<Waiter>) -> Item {
+        Item { row: entry.map(|entry| (Timestamp::now(), entry)), effects, waiter, joins_previous: false }
+    }
 }
 
 /// What is committed together with a row.
@@ -140,14 +147,11 @@ impl Audit {
         let ended = Chain { settled, ended: Some(Timestamp::now()), ..chain };
         let rows = interrupted.into_iter().map(|mut entry| {
             entry.details.authorized_chain = Some(chain.id);
-            Item { row: Some((Timestamp::now(), entry)), ..Item::default() }
+            Item::new(Some(entry), Effects::default(), None)
         });
-        // In one step, so that they share a commit and no call is closed twice.
-        self.0
-            .queue
-            .lock()
-            .items
-            .extend(rows.chain([Item { effects: vec![ended.to_change()].into(), ..Item::default() }]));
+        let items = rows.chain([Item::new(None, vec![ended.to_change()].into(), None)]);
+        // In one commit, so that no call is closed twice.
+        self.0.queue.lock().items.extend(items.map(|item| Item { joins_previous: true, ..item }));
         self.sync(Vec::new()).await.map_err(StoreError::failed)
     }
 
@@ -179,8 +183,7 @@ impl Audit {
 
     /// Queues a row or changes that nothing waits for. They ride with the next commit.
     pub fn later(&self, entry: Option<Entry>, effects: impl Into<Effects>) {
-        let item =
-            Item { row: entry.map(|entry| (Timestamp::now(), entry)), effects: effects.into(), waiter: None };
+        let item = Item::new(entry, effects.into(), None);
         let mut queue = self.0.queue.lock();
         if queue.failing
             && queue.items.len() >= MAX_BACKLOG
@@ -211,8 +214,7 @@ impl Audit {
         waiter: fn(oneshot::Sender<T>) -> Waiter,
     ) -> Result<T, AuditUnavailable> {
         let (sender, synced) = oneshot::channel();
-        let item =
-            Item { row: entry.map(|entry| (Timestamp::now(), entry)), effects, waiter: Some(waiter(sender)) };
+        let item = Item::new(entry, effects, Some(waiter(sender)));
         {
             let mut queue = self.0.queue.lock();
             if queue.failing || queue.closing {

@@ -17,6 +17,9 @@ const SETTLE_EVERY: Duration = Duration::from_secs(1);
 const LINGER: Duration = Duration::from_millis(20);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 const GATHER_AT_MOST: Duration = Duration::from_millis(3);
+
+/// The backlog of an outage goes in portions, each of which needs little free disk and time.
+const ITEMS_PER_COMMIT: usize = 4_096;
 const TYPICAL_ROW_BYTES: usize = 768;
 
 pub struct Writer {
@@ -65,12 +68,7 @@ impl Writer {
             }
             self.wait_for_work().await;
             self.wait_for_company().await;
-            let (items, closing) = {
-                let mut queue = self.audit.0.queue.lock();
-                queue.urgent = false;
-                let room = Vec::with_capacity(queue.items.len());
-                (std::mem::replace(&mut queue.items, room), queue.closing)
-            };
+            let (items, closing) = self.take_items();
             if self.commit(items, closing).await && closing && self.audit.0.queue.lock().items.is_empty() {
                 return;
             }
@@ -106,6 +104,18 @@ impl Writer {
             tokio::task::yield_now().await;
             tokio::task::yield_now().await;
         }
+    }
+
+    /// Also says whether they are the last.
+    fn take_items(&self) -> (Vec<Item>, bool) {
+        let mut queue = self.audit.0.queue.lock();
+        let end = queue.items.iter().skip(ITEMS_PER_COMMIT).position(|item| !item.joins_previous);
+        let rest = match end {
+            Some(end) => queue.items.split_off(ITEMS_PER_COMMIT + end),
+            None => Vec::with_capacity(queue.items.len()),
+        };
+        queue.urgent = !rest.is_empty();
+        (std::mem::replace(&mut queue.items, rest), queue.closing && end.is_none())
     }
 
     async fn commit(&mut self, mut items: Vec<Item>, closing: bool) -> bool {

@@ -13,6 +13,8 @@ use crate::support::*;
 struct Faulty {
     store: SledStore,
     failing: AtomicBool,
+    /// A commit of more bytes fails.
+    room: AtomicUsize,
     stalled: tokio::sync::RwLock<()>,
     commits_begun: AtomicUsize,
     /// The operation that fails, counted down; and whether a commit takes effect first.
@@ -23,7 +25,15 @@ struct Faulty {
 impl Faulty {
     fn new(store: SledStore, countdown: isize, fails_late: bool) -> Arc<Faulty> {
         let (failing, stalled, commits_begun) = Default::default();
-        Arc::new(Faulty { store, failing, stalled, commits_begun, countdown: countdown.into(), fails_late })
+        Arc::new(Faulty {
+            store,
+            failing,
+            room: usize::MAX.into(),
+            stalled,
+            commits_begun,
+            countdown: countdown.into(),
+            fails_late,
+        })
     }
 
     fn operate(&self) -> Result<(), StoreError> {
@@ -66,6 +76,11 @@ impl Store for Faulty {
     async fn commit(&self, changes: &Arc<[Change]>) -> Result<(), StoreError> {
         self.commits_begun.fetch_add(1, SeqCst);
         drop(self.stalled.read().await);
+        if changes.iter().flat_map(|change| &change.value).map(Vec::len).sum::<usize>()
+            > self.room.load(SeqCst)
+        {
+            return Err(StoreError::failed("the disk is full"));
+        }
         let fate = self.operate();
         if fate.is_ok() || self.fails_late {
             self.store.commit(changes).await?;
@@ -176,4 +191,20 @@ async fn whichever_store_operation_fails_no_call_leaves_unrecorded_and_nothing_i
         nth += 1;
     }
     assert!(nth > 10);
+}
+
+#[tokio::test]
+async fn the_backlog_of_an_outage_needs_no_room_for_all_of_it_at_once() {
+    let (_upstream, dir) = payments().await;
+    let (store, gateway, bound) = serve(&dir).await;
+    store.room.store(0, SeqCst);
+    assert_eq!(bound.call("pay.status", json!({})).await.status, 503);
+    for _ in 0..20_000 {
+        gateway.audit.later(Some(gatewright::audit::Entry::by_operator("waiting", "", None)), Vec::new());
+    }
+    store.room.store(3 << 20, SeqCst);
+    eventually("calls go through", async || bound.call("pay.status", json!({})).await.status == 200).await;
+    gateway.stop().await;
+    let text = store.text().await;
+    assert!(text.matches(r#""waiting""#).count() == 20_000 && text.len() > 6 << 20);
 }
