@@ -18,6 +18,8 @@ use crate::upstream::{Behalf, Failure};
 
 const IDLE_LINK: Duration = Duration::from_mins(30);
 const MAX_HTTP_LINKS: usize = 20_000;
+/// Finding the idlest link takes a look at all of them, so in a large pool several give way at once.
+const GIVING_WAY_ONE_IN: usize = 200;
 
 /// A process that ends sooner than this after its start is started again after a growing pause.
 const STEADY: Duration = Duration::from_secs(10);
@@ -136,9 +138,19 @@ impl Pool {
             let mut counts: HashMap<_, usize> = HashMap::default();
             slots.keys().chain([key]).for_each(|key| *counts.entry(&key.owner).or_default() += 1);
             let idle = slots.iter().filter(|(key, (slot, _))| key.owner.is_some() && !is_in_use(slot));
-            let idlest = idle.min_by_key(|(key, (_, last_use))| (Reverse(counts.get(&key.owner)), *last_use));
-            let idlest = idlest.ok_or(Failure::Busy)?.0.clone();
-            slots.remove(&idlest);
+            let mut idle = Vec::from_iter(
+                idle.map(|(key, (_, last_use))| ((Reverse(counts.get(&key.owner)), *last_use), key)),
+            );
+            idle.sort_unstable_by_key(|(rank, _)| *rank);
+            let leaving = Vec::from_iter(
+                idle.iter().take(limit.div_ceil(GIVING_WAY_ONE_IN)).map(|(_, key)| (*key).clone()),
+            );
+            if leaving.is_empty() {
+                return Err(Failure::Busy);
+            }
+            for key in leaving {
+                slots.remove(&key);
+            }
         }
         Ok(Arc::clone(&slots.entry(key.clone()).or_insert((Arc::default(), Instant::now())).0))
     }
