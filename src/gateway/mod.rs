@@ -93,6 +93,7 @@ pub struct Gateway {
     floods: Floods,
     strangers: strangers::Strangers,
     pub logins: Logins,
+    sign_in_rate: sign_ins::SignInRate,
     /// Held from the check of a console link to its being spent.
     using_link: tokio::sync::Mutex<()>,
     pub telemetry: Arc<Telemetry>,
@@ -172,6 +173,7 @@ impl Gateway {
             floods: Floods::default(),
             strangers: Default::default(),
             logins,
+            sign_in_rate: Default::default(),
             using_link: Default::default(),
             telemetry: Arc::default(),
             continuations,

@@ -1,13 +1,32 @@
 //! Signs people in to the console and out of it, each with an audit row.
 
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use smol_str::SmolStr;
 
 use super::{Gateway, Snapshot};
 use crate::audit::{Details, Entry, event};
 use crate::identity::{Caller, Link, Proof, Rejection, Sealed, SignIn, SpentTickets};
 use crate::store::Change;
+
+/// Each sign-in writes a row, and no policy's rate counts it.
+const PER_PERSON: Quota = Quota::per_minute(NonZeroU32::new(60).unwrap());
+
+pub struct SignInRate(DefaultKeyedRateLimiter<SmolStr>);
+
+impl Default for SignInRate {
+    fn default() -> SignInRate {
+        SignInRate(RateLimiter::keyed(PER_PERSON))
+    }
+}
+
+impl SignInRate {
+    pub fn tidy(&self) {
+        self.0.retain_recent();
+    }
+}
 
 impl Gateway {
     /// `method` tells the audit how the person came in.
@@ -73,6 +92,7 @@ impl Gateway {
         let snapshot = self.snapshot();
         let sign_in = SignIn::new(proof, &snapshot.config.settings.console);
         let caller = snapshot.directory.identify_sign_in(sign_in, source)?;
+        self.sign_in_rate.0.check_key(caller.principal().id()).map_err(|_| Rejection::TooManySignIns)?;
         self.record_passage(event::LOGIN, &caller, format!("console by {method}").into(), changes).await?;
         Ok(caller)
     }

@@ -39,7 +39,8 @@ impl Gateway {
             Rejection::Scope(_) => "missing_scope",
             Rejection::IssuerDown => "issuer_down",
             Rejection::StoreDown => "store_down",
-            Rejection::TooMany => "too_many_proofs",
+            Rejection::TooManyProofs => "too_many_proofs",
+            Rejection::TooManySignIns => "too_many_sign_ins",
         });
         let mut window = self.strangers.0.lock();
         let began = *window.began.get_or_insert_with(Instant::now);

@@ -33,6 +33,7 @@ impl Gateway {
             snapshot.upstreams.servers.values().for_each(|server| server.tidy());
             self.continuations.tidy();
             self.logins.tidy();
+            self.sign_in_rate.tidy();
             self.close_failure_window(false);
             for issuer in snapshot.upstreams.issuers.values().cloned() {
                 tokio::spawn(async move { issuer.refresh(issuer.settings.refresh).await });

@@ -13,6 +13,7 @@ use super::cookies::{Jar, is_from_own_page};
 use super::listener::Connection;
 use super::origin::{check_origin, source_of};
 use super::refused::Refused;
+use super::response::WAIT_FOR_ROOM;
 use crate::config::ClientCertificates;
 use crate::gateway::{Gateway, Snapshot, Visit};
 use crate::identity::{Caller, Certificate, Presented, Rejection, Secret};
@@ -143,11 +144,17 @@ impl<'a> Arrival<'a> {
                 Refused::new(StatusCode::TOO_MANY_REQUESTS, "Too many failed logins from this address");
             return Box::new(Refused { retry_after: Some(wait), ..*refused });
         }
+        let later = |status| {
+            let refused = Refused::new(status, format!("Try again later: {rejection}"));
+            Box::new(Refused { retry_after: Some(WAIT_FOR_ROOM), ..*refused })
+        };
         let (status, error) = match rejection {
             Rejection::Missing => (StatusCode::UNAUTHORIZED, None),
             Rejection::Scope(_) => (StatusCode::FORBIDDEN, Some("insufficient_scope")),
-            Rejection::IssuerDown | Rejection::StoreDown => (StatusCode::SERVICE_UNAVAILABLE, None),
-            Rejection::TooMany => (StatusCode::TOO_MANY_REQUESTS, None),
+            Rejection::IssuerDown | Rejection::StoreDown => return later(StatusCode::SERVICE_UNAVAILABLE),
+            Rejection::TooManyProofs | Rejection::TooManySignIns => {
+                return later(StatusCode::TOO_MANY_REQUESTS);
+            }
             // Mastio's answer to a wrong secret.
             _ if self.admin_secret().is_some() => (StatusCode::FORBIDDEN, None),
             _ => (StatusCode::UNAUTHORIZED, Some("invalid_token")),

@@ -1,8 +1,10 @@
 //! What each MCP request leads to.
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http::HeaderMap;
+use smol_str::SmolStr;
 
 use super::dialect::{Dialect, modern_status};
 use super::notices;
@@ -133,14 +135,16 @@ async fn answer_here(visit: Visit, method: &str, params: Object) -> Whole {
 }
 
 pub async fn subscribe(visit: Visit, live: &Live, params: Object) -> Whole {
-    if live.subscriptions.lock().len() >= MAX_SUBSCRIPTIONS {
-        return Whole::ok(Answer::error(
-            code::INVALID_PARAMS,
-            &format!("A session holds at most {MAX_SUBSCRIPTIONS} subscriptions"),
-        ));
+    let uri = SmolStr::new(params.get("uri").and_then(Json::as_str).unwrap_or_default());
+    let is_full = |all: &HashMap<_, _>| all.len() >= MAX_SUBSCRIPTIONS && !all.contains_key(&uri);
+    let full = || {
+        let message = format!("A session holds at most {MAX_SUBSCRIPTIONS} subscriptions");
+        Whole::ok(Answer::error(code::INVALID_PARAMS, &message))
+    };
+    if is_full(&live.subscriptions.lock()) {
+        return full();
     }
-    let (dialect, uri) =
-        (Dialect::of(&visit), params.get("uri").and_then(Json::as_str).unwrap_or_default().into());
+    let dialect = Dialect::of(&visit);
     let chain = visit.gateway.own_chain();
     let done =
         match visit.perform(Operation::Subscribe(params, live.outbox.clone()), Delivery::default()).await {
@@ -149,7 +153,12 @@ pub async fn subscribe(visit: Visit, live: &Live, params: Object) -> Whole {
         };
     match done {
         Some(Event::Done(Ok(Answered { answer, subscription }))) => {
-            live.subscriptions.lock().extend(subscription.map(|subscription| (uri, subscription)));
+            let mut all = live.subscriptions.lock();
+            // Others may have taken the last places meanwhile.
+            if is_full(&all) {
+                return full();
+            }
+            all.extend(subscription.map(|subscription| (uri, subscription)));
             Whole::ok(answer)
         }
         Some(Event::Done(Err(refusal))) => dialect.write(&refusal.in_chain(chain), "resources/subscribe"),

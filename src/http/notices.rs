@@ -62,5 +62,12 @@ pub async fn listen(visit: Visit, id: Id, params: &Object) -> Reply {
     let messages = notifications
         .map(move |(method, params)| notification(&method, &params.with("_meta", tag.clone()).to_bytes()));
     // The subscriptions last until the stream does.
-    Reply::Stream(messages.chain(stream::once(async move { (last, live).0 })).boxed())
+    Reply::Stream(
+        messages
+            .chain(stream::once(async move {
+                drop(live);
+                last
+            }))
+            .boxed(),
+    )
 }

@@ -172,7 +172,7 @@ fn arrive<'a>(gateway: &'a Gateway, head: &'a Parts) -> Result<Arrival<'a>, Box<
 fn failure(arrival: &Arrival<'_>, rejection: &Rejection) -> Response {
     arrival.refuse(rejection);
     let case = match rejection {
-        Rejection::IssuerDown | Rejection::StoreDown => "unavailable",
+        Rejection::IssuerDown | Rejection::StoreDown | Rejection::TooManySignIns => "unavailable",
         Rejection::Expired | Rejection::Stale(_) => "unfinished",
         _ => "refused",
     };

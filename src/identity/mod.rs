@@ -88,7 +88,9 @@ pub enum Rejection {
     #[error("the issuer's keys cannot be fetched")]
     IssuerDown,
     #[error("too many proofs in a short time")]
-    TooMany,
+    TooManyProofs,
+    #[error("too many sign-ins in a short time")]
+    TooManySignIns,
     #[error("the store is not available")]
     StoreDown,
 }

@@ -26,7 +26,7 @@ struct Used {
 impl Replays {
     pub fn first_use(&self, principal: &SmolStr, name: &[&str]) -> Result<(), Rejection> {
         let digest = sha256(name.join("\n").as_bytes());
-        let digest = *digest.first_chunk().ok_or(Rejection::TooMany)?;
+        let digest = *digest.first_chunk().ok_or(Rejection::TooManyProofs)?;
         let mut all = self.0.lock();
         let used = all.entry(principal.clone()).or_insert_with(|| Used {
             since: Instant::now(),
@@ -34,7 +34,7 @@ impl Replays {
             earlier: HashSet::new(),
         });
         if used.recent.len() >= MOST_PER_GENERATION {
-            return Err(Rejection::TooMany);
+            return Err(Rejection::TooManyProofs);
         }
         let is_first = !used.earlier.contains(&digest) && used.recent.insert(digest);
         is_first.then_some(()).ok_or(Rejection::Invalid("it has been used before"))

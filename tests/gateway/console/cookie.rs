@@ -237,3 +237,22 @@ async fn the_demos_link_signs_in_once_however_many_race_for_it() {
     assert_eq!(Browser::new(&server).keeping(&winners[0].headers).user().await["id"], "admin");
     server.stop().await;
 }
+
+#[tokio::test]
+async fn one_person_cannot_fill_the_audit_with_sign_ins() {
+    let (_upstream, dir) = staffed().await;
+    let server = dir.serve().await;
+    let (door, mut accepted) = (Browser::new(&server).at(SIGN_IN), 0);
+    let refused = loop {
+        let reply = door.send("POST", json!({"key": "key-root"}).to_string()).await;
+        if reply.status != 200 || accepted == 1_000 {
+            break reply;
+        }
+        accepted += 1;
+    };
+    assert!(accepted >= 60 && refused.status == 429 && refused.headers.contains_key("retry-after"));
+    assert_has(&refused.raw, "Try again later: too many sign-ins");
+    assert_eq!(Browser::signed_in(&server, "key-reader").await.user().await["id"], "reader");
+    let rows = dir.rows_of("login").await;
+    assert_eq!(rows.iter().filter(|row| row["agent_id"] == "root").count(), accepted);
+}

@@ -28,7 +28,10 @@ async fn a_session_or_a_listen_request_has_up_to_256_subscriptions() {
     }
     assert_eq!(subscribe(&session, 256).await, -32602);
     session.request("resources/unsubscribe", json!({"uri": day(0)})).await;
-    assert_eq!(subscribe(&session, 256).await, 0);
+    let mut racing = join_all((256..266).map(|number| subscribe(&session, number))).await;
+    racing.sort();
+    assert_eq!(racing, [&[-32602; 9][..], &[0]].concat());
+    assert_eq!(subscribe(&session, 1).await, 0, "one that is held can be renewed");
 
     let modern = server.client("b").speaking(MODERN, json!({})).await;
     let wanted =
