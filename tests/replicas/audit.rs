@@ -123,3 +123,25 @@ async fn thousands_of_ended_chains_are_not_read_again_and_again() {
     };
     eventually("few rows are read", is_quiet).await;
 }
+
+#[tokio::test]
+async fn archived_rows_of_every_chain_leave_the_database_and_still_verify() {
+    let (_upstream, dir) = shop("").await;
+    let mut fleet = Fleet::start(dir).await;
+    for _ in 0..12 {
+        assert_eq!(fleet.client("bound").use_tool("pay.status").await.verdict(), "ok");
+    }
+    fleet.dir.write("kept.json", fleet.dir.ok(&["audit", "checkpoint"]).await);
+    assert_has(&fleet.dir.ok(&["audit", "archive", "--before", "1d"]).await, "No row is due");
+    fleet.dir.ok(&["audit", "archive", "--before", "0s"]).await;
+    assert_eq!(fleet.client("bound").use_tool("pay.status").await.verdict(), "ok");
+    fleet.stop().await;
+    fleet.dir.ok(&["audit", "archive", "--before", "0s"]).await;
+
+    assert_eq!(fleet.dir.rows_of("call_authorized").await.len(), 13);
+    let verify = ["audit", "verify", "--recompute", "--checkpoint", "kept.json"];
+    fleet.dir.ok(&verify).await;
+    std::fs::remove_dir_all(fleet.dir.path(".gatewright/archive")).unwrap();
+    assert!(fleet.dir.rows_of("call_authorized").await.is_empty());
+    assert_eq!(fleet.dir.run(&verify).await.code, 1);
+}
