@@ -54,7 +54,9 @@ impl Keyring {
     pub fn sealed_for(&self, dir: &Path) -> Result<Change, StoreError> {
         let master = match master_keys(dir)?.first() {
             Some(master) => *master,
-            None => write_master_key(&dir.join(STATE_FOLDER)).map_err(StoreError::failed)?,
+            None => write_master_key(&dir.join(STATE_FOLDER)).map_err(|error| {
+                StoreError::failed(format_args!("cannot write {STATE_FOLDER}/{MASTER_KEY_FILE}: {error}"))
+            })?,
         };
         Ok(Change::put(Table::Meta, ROOT_KEY, Cipher::new(&master).seal(&self.0)))
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::{Done, Exit, audit, connect, progress, require_gateway_directory, say};
 use crate::audit::event;
-use crate::control::{Operator, backup, has_database, shared};
+use crate::control::{Operator, backup, shared};
 
 pub async fn backup(dir: &Path, to: &Path) -> Done {
     if to.exists() {
@@ -24,9 +24,7 @@ pub async fn backup(dir: &Path, to: &Path) -> Done {
 }
 
 pub async fn restore(dir: &Path, from: &Path) -> Done {
-    if !has_database(from) {
-        return Err(format!("{} is not a folder that `gatewright backup` wrote", from.display()).into());
-    }
+    backup::check(from)?;
     require_gateway_directory(dir)?;
     if shared::is_marked(dir) || shared::open(dir).await?.is_some() {
         return Err("a backup is restored as a sled store; do that in another directory, then `gatewright move-store` to an empty database".into());

@@ -1,34 +1,46 @@
 //! What the commands that write a file have in common.
 
+use std::fs::File;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use super::{Done, Exit, remark};
+use super::{Done, Error, Exit, access, remark};
 use crate::control::{Operator, Reloaded};
 use crate::store::StoreError;
 
 /// Returns false, and leaves the file alone, if it exists.
 pub fn create(path: &Path, text: &str) -> std::io::Result<bool> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    match std::fs::File::create_new(path) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        file => file?.write_all(text.as_bytes()).map(|()| true),
-    }
+    let mut file = match File::create_new(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+        file => file?,
+    };
+    access::neighbour(path).map_or(Ok(()), |model| access::imitate(&file, &model))?;
+    file.write_all(text.as_bytes()).map(|()| true)
 }
 
-/// Replaces the file in one step, so that a reload never sees half of it.
-pub fn save(path: &Path, text: &str) -> std::io::Result<()> {
-    if create(path, text)? {
-        return Ok(());
-    }
-    let path = path.canonicalize()?;
-    let folder = path.parent().unwrap_or(&path);
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().set_permissions(path.metadata()?.permissions())?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    std::fs::File::open(folder)?.sync_all()
+/// Writes the file in one step, so that a reload never sees half of it.
+pub fn save(dir: &Path, name: &str, text: &str) -> Result<(), Error> {
+    let write = || {
+        let path = dir.join(name);
+        let is_new = path.symlink_metadata().is_err();
+        let path = if is_new { path } else { path.canonicalize()? };
+        let folder = path.parent().unwrap_or(dir);
+        if !folder.exists() {
+            std::fs::create_dir(folder)?;
+            access::imitate(&File::open(folder)?, dir)?;
+        }
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        match is_new {
+            true => access::imitate(file.as_file(), access::neighbour(&path).as_deref().unwrap_or(folder))?,
+            false => access::keep(file.as_file(), &path)?,
+        }
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().map_err(|error| format!("cannot write {name}: {error}").into())
 }
 
 /// Records the change, and has a running gateway load it.

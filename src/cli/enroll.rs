@@ -30,7 +30,7 @@ pub struct Options {
 }
 
 pub async fn run(dir: &Path, Options { grantee, out, cert, expires }: Options) -> Done {
-    let mut roster = RosterFile::open(dir)?;
+    let roster = RosterFile::open(dir)?;
     let (digest, files) = match cert {
         Some(name) => (
             KeyDigest::of(
@@ -44,7 +44,7 @@ pub async fn run(dir: &Path, Options { grantee, out, cert, expires }: Options) -
             (digest, vec![("agent.crt", certificate_pem), ("agent.key", key_pem), ("dpop.jwk", dpop_jwk)])
         }
     };
-    roster.grant(&grantee, "certificates", digest.to_string().into()).await?;
+    let roster = roster.grant(&grantee, "certificates", digest.to_string().into()).await?;
     if let Some(out) = out {
         if let Some((name, _)) = files.iter().find(|(name, _)| out.join(name).exists()) {
             return Err(format!(

@@ -52,17 +52,17 @@ struct Held {
 }
 
 pub async fn run(dir: &Path, command: Command) -> Done {
-    let mut file = RosterFile::open(dir)?;
+    let file = RosterFile::open(dir)?;
     match command {
         Command::List { format } => list(&held_in(&file.roster), format),
         Command::New { grantee, expires, overlap } => {
-            new(dir, &mut file, &grantee, KeyTerms::from_now(expires, overlap)?).await
+            new(dir, file, &grantee, KeyTerms::from_now(expires, overlap)?).await
         }
-        Command::Revoke { which } => revoke(dir, &mut file, which.trim()).await,
+        Command::Revoke { which } => revoke(dir, file, which.trim()).await,
     }
 }
 
-async fn new(dir: &Path, file: &mut RosterFile<'_>, grantee: &Grantee, terms: KeyTerms) -> Done {
+async fn new(dir: &Path, mut file: RosterFile<'_>, grantee: &Grantee, terms: KeyTerms) -> Done {
     let id = &grantee.id;
     let others = file.roster.holder(id).map(|(_, holder)| holder.keys.clone()).unwrap_or_default();
     for (position, other) in others.into_iter().enumerate() {
@@ -72,19 +72,20 @@ async fn new(dir: &Path, file: &mut RosterFile<'_>, grantee: &Grantee, terms: Ke
         }
     }
     let (key, digest) = new_api_key();
-    file.grant(grantee, "keys", written(ApiKey { digest, expires: terms.expires })?).await?;
+    let file = file.grant(grantee, "keys", written(ApiKey { digest, expires: terms.expires })?).await?;
     file.save()?;
     say(key)?;
     remark(format_args!("That is the key of {id}. It is not stored, so keep it now.\n"));
     apply(dir, event::KEY_CHANGE, format!("gave {id} the key {digest:.SHORT_DIGEST$}")).await
 }
 
-async fn revoke(dir: &Path, file: &mut RosterFile<'_>, which: &str) -> Done {
+async fn revoke(dir: &Path, mut file: RosterFile<'_>, which: &str) -> Done {
     let revoked = select(held_in(&file.roster), which)?;
     // From the last, so that the positions of the others stay as they are.
     for held in revoked.iter().rev() {
         file.list(&held.holder, false, held.list)?.remove(held.position);
     }
+    let file = file.finish();
     file.save()?;
     let names = revoked.iter().map(|held| format!("{} of {}", held.short_name(), held.holder));
     let names = Vec::from_iter(names).join(", ");

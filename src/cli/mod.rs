@@ -1,5 +1,6 @@
 //! The command line.
 
+mod access;
 mod analysis;
 mod approvals;
 mod audit;
@@ -25,7 +26,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand, ValueEnum};
 
 use self::output::{progress, remark, say, show};
-use crate::control::Operator;
+use crate::control::{Operator, hand_over};
 use crate::gateway::{Known, LoadError, Loader};
 use crate::store::StoreError;
 use crate::terminal::visible;
@@ -139,7 +140,7 @@ type Done = Result<Exit, Error>;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let log_format = cli.log_format;
+    let (dir, log_format) = (cli.dir.clone(), cli.log_format);
     if let Some(url) = cli.store.clone().filter(|url| !url.is_empty()) {
         crate::control::shared::choose(url);
     }
@@ -152,7 +153,9 @@ pub fn main() -> ExitCode {
     };
     let done =
         runtime.enable_all().build().map_err(Error::from).and_then(|runtime| runtime.block_on(run(cli)));
-    ExitCode::from(done.unwrap_or_else(|error| report(error, log_format)) as u8)
+    let exit = done.unwrap_or_else(|error| report(error, log_format));
+    // The runtime has ended, so nothing more is written.
+    ExitCode::from(hand_over(&dir).map_or_else(|error| report(error.into(), log_format), |()| exit) as u8)
 }
 
 async fn run(Cli { dir, command, .. }: Cli) -> Done {

@@ -2,28 +2,29 @@
 
 use std::io::IsTerminal;
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::change::{apply, save};
-use super::{Done, Exit, loader, remark, say, stored, visible};
+use super::{Done, Exit, remark, say, visible};
 use crate::audit::event;
-use crate::catalog::{Definition, Standing, Status};
-use crate::config::{LOCK_FILE, Lock};
-use crate::gateway::{Ask, Survey};
+use crate::catalog::{Definition, ServerDefinitions, Standing, Status};
+use crate::config::{Config, LOCK_FILE, Lock, Problems};
+use crate::control::Operator;
+use crate::gateway::{Known, LoadError};
 use crate::json::Json;
-use crate::upstream::Health;
-
-const PATIENCE: Ask = Ask::Everyone(Duration::from_mins(1));
 
 pub async fn run(dir: &Path, yes: bool) -> Done {
-    let known = stored(dir).await?;
-    let survey = loader(dir).survey(known, None, PATIENCE).await?;
-    let Survey { config, upstreams, mut known, problems, .. } = survey;
-    remark(problems.render());
+    let operator = Operator::connect(dir).await?;
+    let mut known = Known::read(&operator).await?;
+    let listing = operator.list_tools(dir, known.clone()).await?;
+    remark(listing.warnings);
+    let (files, _) = Config::load(dir).map_err(LoadError::Invalid)?;
+    let config = files.with_managed(&known.managed, &mut Problems::default());
     // A server that does not answer now keeps the pins that it has.
-    let has_answered =
-        |key: &str| upstreams.servers.get(key).is_some_and(|server| matches!(server.health(), Health::Up));
-    known.current.retain(|key, _| has_answered(key));
+    known.current.clear();
+    for (key, text) in listing.tools {
+        known.current.insert(key, Arc::new(ServerDefinitions::new(&Json::parse(text.as_bytes())?)));
+    }
     known.follow_lock(&config);
 
     let mut differences = Vec::new();
@@ -36,8 +37,7 @@ pub async fn run(dir: &Path, yes: bool) -> Done {
     for (key, listed) in known.pins.iter().chain(&known.current) {
         lock.0.insert(key.clone(), Json::parse(&listed.text)?);
     }
-    let exit =
-        if upstreams.servers.keys().all(|key| has_answered(key)) { Exit::Good } else { Exit::Undecided };
+    let exit = if listing.has_every_answer { Exit::Good } else { Exit::Undecided };
     if differences.is_empty() && config.lock.as_ref().is_some_and(|old| old.0.keys().eq(lock.0.keys())) {
         say("No definition has changed.")?;
         return Ok(exit);
@@ -46,7 +46,7 @@ pub async fn run(dir: &Path, yes: bool) -> Done {
         say("Nothing was accepted. `gatewright pin --yes` accepts these definitions.")?;
         return Ok(Exit::Finding);
     }
-    save(&dir.join(LOCK_FILE), &lock.to_text())?;
+    save(dir, LOCK_FILE, &lock.to_text())?;
     say(format_args!("Wrote {LOCK_FILE}."))?;
     apply(
         dir,

@@ -1,6 +1,7 @@
 //! Edits the roster in place, keeping its comments.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
@@ -13,6 +14,13 @@ pub struct RosterFile<'a> {
     document: DocumentMut,
     pub roster: Roster,
     /// Two commands at once would each save the roster without the other's change.
+    lock: std::fs::File,
+}
+
+/// The new text alone, since a large roster's tree takes much memory.
+pub struct EditedRoster<'a> {
+    dir: &'a Path,
+    file: Arc<SourceFile>,
     _lock: std::fs::File,
 }
 
@@ -44,13 +52,18 @@ impl<'a> RosterFile<'a> {
         let file = problems.take(SourceFile::read(dir, ROSTER_FILE));
         let file = file.map(|file| file.unwrap_or_else(|| SourceFile::new(ROSTER_FILE, "")));
         match file.and_then(|file| Some((problems.take(decode_toml(&file))?.value, file))) {
-            Some((roster, file)) => Ok(RosterFile { dir, document: file.text.parse()?, roster, _lock: lock }),
+            Some((roster, file)) => Ok(RosterFile { dir, document: file.text.parse()?, roster, lock }),
             None => Err(LoadError::Invalid(problems).into()),
         }
     }
 
     /// Adds the credential to the list `name`, along with the grants, if the directory stays valid.
-    pub async fn grant(&mut self, grantee: &Grantee, name: &str, credential: Value) -> Result<(), Error> {
+    pub async fn grant(
+        mut self,
+        grantee: &Grantee,
+        name: &str,
+        credential: Value,
+    ) -> Result<EditedRoster<'a>, Error> {
         let managed = stored(self.dir).await?.managed;
         if managed.agents.contains_key(&*grantee.id) || managed.users.contains_key(&*grantee.id) {
             return Err(format!(
@@ -70,11 +83,11 @@ impl<'a> RosterFile<'a> {
                 list.push(value);
             }
         }
-        let edited = SourceFile::new(ROSTER_FILE, &self.document.to_string());
+        let edited = self.finish();
         let (files, mut problems) =
-            Config::load_edited(self.dir, Some(edited)).map_err(LoadError::Invalid)?;
+            Config::load_edited(edited.dir, Some(Arc::clone(&edited.file))).map_err(LoadError::Invalid)?;
         files.with_managed(&managed, &mut problems);
-        Ok(problems.stop_on_error().map(drop).map_err(LoadError::Invalid)?)
+        Ok(problems.stop_on_error().map(|_| edited).map_err(LoadError::Invalid)?)
     }
 
     /// One of a principal's lists. Both are created if need be.
@@ -90,8 +103,15 @@ impl<'a> RosterFile<'a> {
             .ok_or("the roster has a shape that cannot be edited")?)
     }
 
-    pub fn save(&self) -> std::io::Result<()> {
-        change::save(&self.dir.join(ROSTER_FILE), &self.document.to_string())
+    pub fn finish(self) -> EditedRoster<'a> {
+        let file = SourceFile::new(ROSTER_FILE, &self.document.to_string());
+        EditedRoster { dir: self.dir, file, _lock: self.lock }
+    }
+}
+
+impl EditedRoster<'_> {
+    pub fn save(&self) -> Result<(), Error> {
+        change::save(self.dir, ROSTER_FILE, &self.file.text)
     }
 }
 

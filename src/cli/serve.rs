@@ -11,7 +11,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinHandle;
 
 use super::{Done, Error, Exit, loader, watch};
-use crate::config::Config;
+use crate::config::Settings;
 use crate::gateway::{Gateway, LoadError, Loader};
 use crate::store::{Store, StoreError};
 use crate::{control, http};
@@ -46,7 +46,7 @@ pub async fn start(loader: Loader, options: Options) -> Result<Running, Error> {
         [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
     let dir = loader.dir().to_owned();
     // Before anything is created, so that a mistyped directory stays as it was.
-    let settings = Config::load(&dir).map_err(LoadError::Invalid)?.0.settings.value;
+    let settings = Settings::of_gateway_directory(&dir).map_err(LoadError::Invalid)?;
     let address = options.listen.unwrap_or(settings.http.listen);
     if !address.ip().is_loopback() && !settings.http.behind_tls_proxy && settings.tls.is_none() {
         let fix = "in gatewright.toml, add a [tls] section, or set `http.behind_tls_proxy = true` if a proxy does TLS";
@@ -61,6 +61,7 @@ pub async fn start(loader: Loader, options: Options) -> Result<Running, Error> {
     let (gateway, problems) = Gateway::start(loader, store).await?;
     problems.iter().take(50).for_each(|problem| tracing::warn!("{problem}"));
     control::listen(Arc::clone(&gateway), &dir)?;
+    control::hand_over(&dir)?;
     if options.watch {
         watch::start(Arc::clone(&gateway), &dir)?;
     }

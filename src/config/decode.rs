@@ -9,6 +9,9 @@ use serde_path_to_error::Segment;
 use super::{Place, Placed, Problem, Problems, Severity, SourceFile, nearest};
 use crate::json::Json;
 
+/// Less than for other files, since the parser's tree takes many times the room of the text.
+const MAX_TOML_BYTES: usize = 12 << 20;
+
 /// Whose format a file has, which decides what an unknown key means.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
@@ -19,6 +22,10 @@ pub enum Format {
 }
 
 pub fn toml<T: DeserializeOwned>(file: &Arc<SourceFile>) -> Result<Placed<T>, Problem> {
+    if file.text.len() > MAX_TOML_BYTES {
+        let fault = format!("the file is over {} MiB, the limit for TOML", MAX_TOML_BYTES >> 20);
+        return Err(Problem::about_file(&file.name, fault));
+    }
     let value = toml_edit::de::from_str(&file.text).map_err(|error| {
         let span = error.span().unwrap_or(0..0);
         let problem = Problem::new(file, span, error.message().trim());

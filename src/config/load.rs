@@ -38,12 +38,8 @@ impl Config {
 
     /// As if `edited` had been saved.
     pub fn load_edited(dir: &Path, edited: Option<Arc<SourceFile>>) -> Result<(Config, Problems), Problems> {
-        let mut reader = Reader { dir, edited, read: Vec::new(), problems: Problems::default() };
-        if !FOLDERS.iter().chain([&SETTINGS_FILE]).any(|name| dir.join(name).exists()) {
-            let problem =
-                Problem::about_file(SETTINGS_FILE, format!("{} is not a gateway directory", dir.display()));
-            reader.problems.push(problem.help("run `gatewright init` there, or name another with --dir"));
-        }
+        let mut reader = Reader::new(dir, edited);
+        reader.require_gateway_directory();
         let mut config = Config {
             settings: reader.toml(SETTINGS_FILE),
             roster: reader.toml(ROSTER_FILE),
@@ -85,13 +81,37 @@ impl Default for Config {
 impl Settings {
     /// For commands that must work whatever state the other files are in.
     pub fn load(dir: &Path) -> Result<Settings, Problems> {
-        let mut reader = Reader { dir, edited: None, read: Vec::new(), problems: Problems::default() };
-        let settings = reader.toml::<Settings>(SETTINGS_FILE).value;
-        reader.problems.stop_on_error().map(|_| settings)
+        Reader::new(dir, None).settings()
+    }
+
+    /// The same, but a directory without any configuration is an error.
+    pub fn of_gateway_directory(dir: &Path) -> Result<Settings, Problems> {
+        let mut reader = Reader::new(dir, None);
+        reader.require_gateway_directory();
+        reader.settings()
     }
 }
 
 impl Reader<'_> {
+    fn new(dir: &Path, edited: Option<Arc<SourceFile>>) -> Reader<'_> {
+        Reader { dir, edited, read: Vec::new(), problems: Problems::default() }
+    }
+
+    fn require_gateway_directory(&mut self) {
+        if !FOLDERS.iter().chain([&SETTINGS_FILE]).any(|name| self.dir.join(name).exists()) {
+            let problem = Problem::about_file(
+                SETTINGS_FILE,
+                format!("{} is not a gateway directory", self.dir.display()),
+            );
+            self.problems.push(problem.help("run `gatewright init` there, or name another with --dir"));
+        }
+    }
+
+    fn settings(mut self) -> Result<Settings, Problems> {
+        let settings = self.toml::<Settings>(SETTINGS_FILE).value;
+        self.problems.stop_on_error().map(|_| settings)
+    }
+
     /// Reads `mcps/`, or a module, which has the same layout.
     fn layout(&mut self, root: &str, config: &mut Config) {
         for file in self.files(root, ".json") {

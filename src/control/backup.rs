@@ -1,12 +1,15 @@
 //! A backup is a folder like the state folder: the database as of one moment, the master key's file and the archives.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use super::{DATABASE, make_state_folder};
+use rustix::fs::Access;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::{DATABASE, Owner, has_database, make_state_folder};
 use crate::audit::{self, Audit, Chain, archive, event};
 use crate::config::STATE_FOLDER;
 use crate::keyring::{Keyring, MASTER_KEY_FILE};
@@ -19,30 +22,58 @@ const STAGED: &str = "restored";
 
 /// The archives come second, so that none of the rows is between the two at the time.
 pub async fn take(dir: &Path, store: &dyn Store, archives: &Path, to: &Path) -> Result<(), StoreError> {
-    let failed = |error: io::Error| StoreError::failed(format_args!("{}: {error}", to.display()));
-    let unfinished = private_folder(to.parent().filter(|parent| parent.is_dir()).unwrap_or(Path::new(".")))
-        .map_err(failed)?;
+    let to = &std::path::absolute(to).map_err(StoreError::at(to))?;
+    let parent = to.parent().unwrap_or(to);
+    let unfinished = private_folder(parent)?;
     store.copy_to(&unfinished.path().join(DATABASE)).await?;
-    copy_archives(archives, &unfinished.path().join(ARCHIVES))?;
-    copy_master_key(&dir.join(STATE_FOLDER), unfinished.path()).map_err(failed)?;
-    fs::rename(unfinished.path(), to).and_then(|()| File::open(to.join(".."))?.sync_all()).map_err(failed)
+    if !has_database(unfinished.path()) {
+        copy_through_state_folder(dir, store, unfinished.path()).await?;
+    }
+    copy_archives(archives, &unfinished.path().join(ARCHIVES), None)?;
+    copy_master_key(&dir.join(STATE_FOLDER), unfinished.path())?;
+    let finish = || {
+        File::open(&unfinished)?.sync_all()?;
+        fs::rename(&unfinished, to)?;
+        File::open(parent)?.sync_all()
+    };
+    finish().map_err(StoreError::at(to))
+}
+
+/// For a gateway that runs as another user, or sees other folders, as with a `/tmp` of its own.
+async fn copy_through_state_folder(dir: &Path, store: &dyn Store, to: &Path) -> Result<(), StoreError> {
+    let passage = private_folder(&dir.join(STATE_FOLDER))?;
+    Owner::of(dir).map_or(Ok(()), |owner| owner.receive(passage.path()))?;
+    let name = passage.path().file_name().unwrap_or_default();
+    store.copy_to(&Path::new(STATE_FOLDER).join(name).join(DATABASE)).await?;
+    match has_database(passage.path()) {
+        true => copy_database(passage.path(), to),
+        false => Err(StoreError::at(passage.path())("the gateway could not copy the store there")),
+    }
+}
+
+pub fn check(backup: &Path) -> Result<(), StoreError> {
+    backup.metadata().map_err(unreadable(backup))?;
+    let file = backup.join(DATABASE).join("db");
+    match file.metadata() {
+        Ok(found) if found.is_file() => Ok(()),
+        Err(error) if ![ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) => {
+            Err(unreadable(&file)(error))
+        }
+        _ => Err(StoreError::Unusable(format!(
+            "{} is not a folder that `gatewright backup` wrote: it has no {DATABASE}/db",
+            backup.display()
+        ))),
+    }
 }
 
 /// Readies a copy of the backup, which takes over when the store is next opened. Its audit goes on
 /// in a new chain, so that no row number is given out twice.
 pub async fn stage(dir: &Path, backup: &Path, archives: &Path) -> Result<(), StoreError> {
-    let failed = |error: io::Error| StoreError::failed(format_args!("{}: {error}", backup.display()));
     let state = make_state_folder(dir)?;
-    let unfinished = private_folder(&state).map_err(failed)?;
+    let unfinished = private_folder(&state)?;
     let folder = unfinished.path().join(STATE_FOLDER);
-    fs::create_dir_all(folder.join(DATABASE)).map_err(failed)?;
-    for file in fs::read_dir(backup.join(DATABASE)).map_err(failed)? {
-        let path = file.map_err(failed)?.path();
-        if let Some(name) = path.file_name().filter(|_| path.is_file()) {
-            copy_synced(&path, &folder.join(DATABASE).join(name)).map_err(failed)?;
-        }
-    }
-    copy_master_key(backup, &folder).map_err(failed)?;
+    copy_database(backup, &folder)?;
+    copy_master_key(backup, &folder)?;
 
     let store = Arc::new(SledStore::open(&folder.join(DATABASE))?);
     let keyring = Keyring::read(unfinished.path(), &*store)
@@ -61,8 +92,14 @@ pub async fn stage(dir: &Path, backup: &Path, archives: &Path) -> Result<(), Sto
     audit.close();
     writer.await.map_err(StoreError::failed)?;
     drop((audit, store));
-    copy_archives(&backup.join(ARCHIVES), archives)?;
-    fs::rename(folder, state.join(STAGED)).map_err(failed)
+    let (owner, staged) = (Owner::of(dir), state.join(STAGED));
+    copy_archives(&backup.join(ARCHIVES), archives, owner)?;
+    owner.map_or(Ok(()), |owner| owner.receive(&folder))?;
+    // An earlier restore that has not taken over gives way.
+    if staged.exists() {
+        fs::rename(&staged, unfinished.path().join(STAGED)).map_err(StoreError::at(&staged))?;
+    }
+    fs::rename(folder, &staged).map_err(StoreError::at(&staged))
 }
 
 /// What is replaced is kept beside it. Each step can be taken again after a crash.
@@ -71,6 +108,8 @@ pub(super) fn finish_restore(state: &Path) -> Result<(), StoreError> {
     if !staged.exists() {
         return Ok(());
     }
+    // Before anything moves, so that the store does not lose its key to a restore that cannot be finished.
+    rustix::fs::access(&staged, Access::WRITE_OK).map_err(StoreError::at(&staged))?;
     let _closed = SledStore::lock(&state.join(DATABASE))?;
     let aside = state.join(format!("replaced-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")));
     let swap = || {
@@ -84,34 +123,72 @@ pub(super) fn finish_restore(state: &Path) -> Result<(), StoreError> {
         fs::remove_dir_all(&staged)?;
         File::open(state)?.sync_all()
     };
-    swap().map_err(|error: io::Error| StoreError::failed(format_args!("{}: {error}", staged.display())))
+    swap().map_err(StoreError::at(&staged))
 }
 
-fn private_folder(parent: &Path) -> io::Result<tempfile::TempDir> {
-    tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent)
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> StoreError {
+    move |error| StoreError::Unusable(format!("cannot read {}: {error}", path.display()))
 }
 
-fn copy_master_key(from: &Path, to: &Path) -> io::Result<()> {
+/// Its error names the path.
+fn private_folder(parent: &Path) -> Result<TempDir, StoreError> {
+    let mode = fs::Permissions::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix("unfinished-")
+        .permissions(mode)
+        .tempdir_in(parent)
+        .map_err(StoreError::failed)
+}
+
+fn copy_database(from: &Path, to: &Path) -> Result<(), StoreError> {
+    let (from, to) = (from.join(DATABASE), to.join(DATABASE));
+    make_folders(&to, None)?;
+    for file in fs::read_dir(&from).map_err(unreadable(&from))? {
+        let file = file.map_err(unreadable(&from))?;
+        if file.path().is_file() {
+            copy_synced(&file.path(), &to.join(file.file_name()), None)?;
+        }
+    }
+    Ok(())
+}
+
+fn copy_master_key(from: &Path, to: &Path) -> Result<(), StoreError> {
     let file = from.join(MASTER_KEY_FILE);
-    if file.exists() { copy_synced(&file, &to.join(MASTER_KEY_FILE)) } else { Ok(()) }
+    match file.try_exists().map_err(unreadable(&file))? {
+        true => copy_synced(&file, &to.join(MASTER_KEY_FILE), None),
+        false => Ok(()),
+    }
 }
 
-fn copy_archives(from: &Path, to: &Path) -> Result<(), StoreError> {
-    let targets = archive::list(from)?
-        .into_iter()
-        .filter_map(|file| Some((to.join(file.path.file_name()?), file.path)));
-    let copy = |(target, source): (PathBuf, PathBuf)| {
-        fs::create_dir_all(to).and_then(|()| copy_synced(&source, &target))
-    };
-    targets.filter(|(target, _)| !target.exists()).try_for_each(copy).map_err(StoreError::failed)
+/// They may be kept outside the state folder, among other files, so `owner` gets only what is made here.
+fn copy_archives(from: &Path, to: &Path, owner: Option<Owner>) -> Result<(), StoreError> {
+    for file in archive::list(from)? {
+        let target = to.join(file.path.file_name().unwrap_or_default());
+        if !target.exists() {
+            make_folders(to, owner)?;
+            copy_synced(&file.path, &target, owner)?;
+        }
+    }
+    Ok(())
+}
+
+fn make_folders(folder: &Path, owner: Option<Owner>) -> Result<(), StoreError> {
+    let first_new = folder.ancestors().take_while(|path| !path.exists()).last();
+    fs::create_dir_all(folder).map_err(StoreError::at(folder))?;
+    owner.zip(first_new).map_or(Ok(()), |(owner, new)| owner.receive(new))
 }
 
 /// It has its name only once it is whole, since an archive that is there already is not copied again.
-fn copy_synced(from: &Path, to: &Path) -> io::Result<()> {
+fn copy_synced(from: &Path, to: &Path, owner: Option<Owner>) -> Result<(), StoreError> {
     let folder = to.parent().unwrap_or(to);
-    let copy = tempfile::NamedTempFile::new_in(folder)?;
-    fs::copy(from, &copy)?;
-    copy.as_file().sync_all()?;
-    copy.persist(to)?;
-    File::open(folder)?.sync_all()
+    let mut source = File::open(from).map_err(unreadable(from))?;
+    let copy = NamedTempFile::new_in(folder).map_err(StoreError::failed)?;
+    owner.map_or(Ok(()), |owner| owner.receive(copy.path()))?;
+    let finish = || {
+        io::copy(&mut source, &mut copy.as_file())?;
+        copy.as_file().sync_all()?;
+        copy.persist(to)?;
+        File::open(folder)?.sync_all()
+    };
+    finish().map_err(StoreError::at(to))
 }

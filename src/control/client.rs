@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use super::{AdminRequest, Reply, Request, framed, open_store, server, shared, with_socket_path};
+use super::{AdminRequest, Listing, Reply, Request, framed, open_store, server, shared, with_socket_path};
 use crate::audit::{self, Audit};
 use crate::config::STATE_FOLDER;
 use crate::gateway::{Ask, Gateway, Known, LONGEST_LAG, LoadError, Loader, reload_request};
@@ -110,6 +110,18 @@ impl Operator {
         Ok(self.ask(&Request::Restart).await?.is_some())
     }
 
+    /// It lets go of the store first, since servers may be slow to answer.
+    pub async fn list_tools(self, dir: &Path, known: Known) -> Result<Listing, LoadError> {
+        match self.ask(&Request::ListTools).await? {
+            Some((Reply::Tools(listing), _)) => Ok(listing),
+            Some((Reply::Failed(report), _)) => Err(StoreError::Unusable(report).into()),
+            _ => {
+                drop(self);
+                Listing::fetch(dir, known).await
+            }
+        }
+    }
+
     /// Returns JSON text, or why the request was refused.
     pub async fn administer(
         &self,
@@ -200,10 +212,8 @@ impl Store for Operator {
     async fn copy_to(&self, folder: &Path) -> Result<(), StoreError> {
         match self {
             Operator::Stopped(store) => store.copy_to(folder).await,
-            _ => self
-                .entries(Request::CopyTo(std::path::absolute(folder).map_err(StoreError::failed)?))
-                .await
-                .map(drop),
+            // A gateway that cannot reach the folder writes nothing, so the caller looks for the copy.
+            _ => self.entries(Request::CopyTo(folder.to_owned())).await.map(drop),
         }
     }
 }

@@ -1,8 +1,10 @@
 //! How commands reach the store, which sled opens to one process at a time: directly, or through a
-//! socket of the running gateway. Only the owner of the state folder can use either.
+//! socket of the running gateway. Only the owner of the state folder, and root, can use either.
 
 pub mod backup;
 mod client;
+mod listing;
+mod ownership;
 mod server;
 pub mod shared;
 
@@ -16,6 +18,8 @@ use tokio::net::UnixStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 pub use client::{Operator, Reloaded};
+pub use listing::Listing;
+pub use ownership::{Owner, hand_over};
 pub use server::listen;
 
 use crate::config::STATE_FOLDER;
@@ -44,7 +48,9 @@ enum Request {
         changes: Vec<Change>,
     },
     Reclaim,
+    /// A relative path starts at the gateway directory. Nothing is done unless the gateway can write in its parent.
     CopyTo(PathBuf),
+    ListTools,
     /// Ends the calls in flight, and starts the program again.
     Restart,
     Reload,
@@ -70,6 +76,7 @@ enum Reply {
         warnings: String,
     },
     Failed(String),
+    Tools(Listing),
     /// JSON text, or why the request was refused.
     Admin(Result<String, String>),
 }
@@ -82,11 +89,13 @@ fn framed(stream: UnixStream) -> Framed<UnixStream, LengthDelimitedCodec> {
 pub fn open_store(dir: &Path) -> Result<SledStore, StoreError> {
     let folder = make_state_folder(dir)?;
     backup::finish_restore(&folder)?;
-    SledStore::open(&folder.join(DATABASE))
+    let store = SledStore::open(&folder.join(DATABASE))?;
+    // At once, since a command may be interrupted.
+    hand_over(dir).map(|()| store)
 }
 
 /// Whether sled has a database in this state folder or backup.
-pub fn has_database(folder: &Path) -> bool {
+fn has_database(folder: &Path) -> bool {
     folder.join(DATABASE).join("db").is_file()
 }
 
@@ -99,7 +108,7 @@ fn make_state_folder(dir: &Path) -> Result<PathBuf, StoreError> {
         // Only once, so that the store still opens on a full disk.
         if ignore.exists() { Ok(()) } else { std::fs::write(ignore, "*\n") }
     };
-    prepare().map_err(|error| StoreError::failed(format_args!("{}: {error}", folder.display())))?;
+    prepare().map_err(StoreError::at(&folder))?;
     Ok(folder)
 }
 

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
+use rustix::fs::Access;
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{AdminRequest, Reply, Request, framed, with_socket_path};
+use super::{AdminRequest, Listing, Reply, Request, framed, with_socket_path};
 use crate::admin::{Input, Route};
 use crate::audit;
-use crate::gateway::{Gateway, Visit};
-use crate::store::Entry;
+use crate::gateway::{Gateway, Known, Visit};
+use crate::store::{Entry, StoreError};
 
 /// It replaces any socket that is there: one left by a crash, or that of another replica in the same directory.
 pub fn listen(gateway: Arc<Gateway>, dir: &Path) -> std::io::Result<()> {
@@ -20,10 +21,13 @@ pub fn listen(gateway: Arc<Gateway>, dir: &Path) -> std::io::Result<()> {
         let own = path.with_file_name(crate::digest::random_hex::<6>());
         UnixListener::bind(&own).and_then(|listener| std::fs::rename(own, path).map(|()| listener))
     })?;
+    let dir = Arc::<Path>::from(dir);
     tokio::spawn(async move {
         while let Some(accepted) = gateway.stopping.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((stream, _)) => drop(tokio::spawn(converse(Arc::clone(&gateway), stream))),
+                Ok((stream, _)) => {
+                    drop(tokio::spawn(converse(Arc::clone(&gateway), Arc::clone(&dir), stream)))
+                }
                 // As when descriptors run out, which passes.
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
             }
@@ -32,13 +36,18 @@ pub fn listen(gateway: Arc<Gateway>, dir: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-async fn converse(gateway: Arc<Gateway>, stream: UnixStream) -> std::io::Result<()> {
+async fn converse(gateway: Arc<Gateway>, dir: Arc<Path>, stream: UnixStream) -> std::io::Result<()> {
     let mut frames = framed(stream);
     while let Some(frame) = frames.next().await {
         let request = serde_json::from_slice(&frame?)?;
-        let (reply, entries) = answer(&gateway, request)
-            .await
-            .unwrap_or_else(|error| (Reply::Failed(error.to_string()), Vec::new()));
+        let (reply, entries) = answer(&gateway, &dir, request).await.unwrap_or_else(|error| {
+            // The command says itself that the store has failed.
+            let cause = match error.downcast_ref() {
+                Some(StoreError::Failed(cause)) => cause.clone(),
+                _ => error.to_string(),
+            };
+            (Reply::Failed(cause), Vec::new())
+        });
         frames.feed(Bytes::from(serde_json::to_vec(&reply)?)).await?;
         for part in entries.into_iter().flat_map(<[Vec<u8>; 2]>::from) {
             frames.feed(Bytes::from(part)).await?;
@@ -50,6 +59,7 @@ async fn converse(gateway: Arc<Gateway>, stream: UnixStream) -> std::io::Result<
 
 async fn answer(
     gateway: &Arc<Gateway>,
+    dir: &Path,
     request: Request,
 ) -> Result<(Reply, Vec<Entry>), Box<dyn Error + Send + Sync>> {
     let listed = |entries: Vec<Entry>| Ok((Reply::Entries(entries.len()), entries));
@@ -70,7 +80,16 @@ async fn answer(
             gateway.audit.record(entry, changes).await?;
         }
         Request::Reclaim => gateway.store.reclaim().await?,
-        Request::CopyTo(folder) => gateway.store.copy_to(&folder).await?,
+        Request::CopyTo(folder) => {
+            let folder = dir.join(folder);
+            if rustix::fs::access(folder.parent().unwrap_or(dir), Access::WRITE_OK).is_ok() {
+                gateway.store.copy_to(&folder).await?
+            }
+        }
+        Request::ListTools => {
+            let listing = Listing::fetch(dir, Known::read(&*gateway.store).await?).await?;
+            return Ok((Reply::Tools(listing), Vec::new()));
+        }
         Request::Restart => gateway.restarting.cancel(),
         Request::Reload => warnings = gateway.reload().await?.render(),
     }

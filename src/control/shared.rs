@@ -113,5 +113,6 @@ async fn connect(url: &str, dir: &Path) -> Result<PostgresStore, StoreError> {
 }
 
 fn mark(dir: &Path) -> Result<(), StoreError> {
-    std::fs::write(make_state_folder(dir)?.join(MARKER), "").map_err(StoreError::failed)
+    let marker = make_state_folder(dir)?.join(MARKER);
+    std::fs::write(&marker, "").map_err(StoreError::at(&marker))
 }

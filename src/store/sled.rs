@@ -33,7 +33,7 @@ struct Database {
 impl SledStore {
     pub fn open(folder: &Path) -> Result<SledStore, StoreError> {
         let lock = SledStore::lock(folder)?;
-        let tree = Tree::open(folder)?;
+        let tree = open_tree(folder)?;
         check_format(&tree, folder)?;
         let (committing, copying) = Default::default();
         let tree = RwLock::new(Some(Arc::new(tree)));
@@ -42,8 +42,9 @@ impl SledStore {
 
     /// Nobody can open the store while the returned file is open.
     pub fn lock(folder: &Path) -> Result<File, StoreError> {
-        std::fs::create_dir_all(folder).map_err(StoreError::failed)?;
-        let lock = File::create(folder.with_extension("lock")).map_err(StoreError::failed)?;
+        std::fs::create_dir_all(folder).map_err(StoreError::at(folder))?;
+        let path = folder.with_extension("lock");
+        let lock = File::create(&path).map_err(StoreError::at(&path))?;
         rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive).map_err(|_| StoreError::InUse)?;
         Ok(lock)
     }
@@ -90,7 +91,7 @@ impl Store for SledStore {
                 sync_folders(&database.folder)?;
                 database.reopen().map(drop)
             });
-            std::fs::remove_dir_all(&fresh).map_err(StoreError::failed).and(replaced)
+            replaced.and(std::fs::remove_dir_all(&fresh).map_err(StoreError::at(&fresh)))
         })
         .await
     }
@@ -121,7 +122,7 @@ impl Database {
         let file = File::open(self.folder.join("db")).map_err(StoreError::failed)?;
         file.sync_data().map_err(StoreError::failed)?;
         rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).map_err(StoreError::failed)?;
-        let tree = Arc::new(Tree::open(&self.folder)?);
+        let tree = Arc::new(open_tree(&self.folder)?);
         *self.tree.write() = Some(Arc::clone(&tree));
         Ok(tree)
     }
@@ -152,7 +153,7 @@ impl Database {
     ) -> Result<(), StoreError> {
         let _copying = self.copying.lock();
         drop(std::fs::remove_dir_all(folder));
-        let (source, copy) = (self.tree()?, Tree::open(folder)?);
+        let (source, copy) = (self.tree()?, open_tree(folder)?);
         *self.committing.lock() = Some(Vec::new());
         let again = |changed: Option<Keys>| {
             changed
@@ -167,13 +168,20 @@ impl Database {
         });
         let mut committing = self.committing.lock();
         let changed = committing.take();
-        copied.and_then(|()| again(changed)).map_err(StoreError::failed)?;
+        copied.and_then(|()| again(changed)).map_err(StoreError::at(folder))?;
         let is_same = self.tree.read().as_ref().is_some_and(|tree| Arc::ptr_eq(tree, &source));
         is_same.then_some(()).ok_or_else(|| StoreError::failed("a write failed during the copy"))?;
         sync_folders(folder)?;
         drop(source);
         finish(copy)
     }
+}
+
+fn open_tree(folder: &Path) -> Result<Tree, StoreError> {
+    Tree::open(folder).map_err(|error| match error {
+        StoreError::Failed(cause) => StoreError::at(folder)(cause),
+        other => other,
+    })
 }
 
 fn check_format(tree: &Tree, folder: &Path) -> Result<(), StoreError> {
@@ -193,5 +201,14 @@ fn check_format(tree: &Tree, folder: &Path) -> Result<(), StoreError> {
 fn sync_folders(folder: &Path) -> Result<(), StoreError> {
     let folder = std::path::absolute(folder).map_err(StoreError::failed)?;
     let files = [folder.join("conf")].into_iter().chain(folder.ancestors().take(3).map(Path::to_owned));
-    files.into_iter().try_for_each(|path| File::open(path)?.sync_all()).map_err(StoreError::failed)
+    files.into_iter().try_for_each(|path| {
+        File::open(&path).and_then(|file| file.sync_all()).map_err(StoreError::at(&path))
+    })
+}
+
+impl StoreError {
+    /// For a failure of the file system at `path`.
+    pub fn at<E: std::fmt::Display>(path: &Path) -> impl Fn(E) -> StoreError {
+        move |cause| StoreError::failed(format_args!("{}: {cause}", path.display()))
+    }
 }

@@ -27,6 +27,7 @@ mod properties;
 mod queries;
 mod reload;
 mod secrets;
+mod service;
 mod sessions;
 mod sql;
 mod stack9;

@@ -17,6 +17,8 @@ pub use tail::newest;
 use super::{Done, Exit, Format, connect, progress, say};
 use crate::audit::archive::Archiver;
 use crate::audit::{ExportFormat, Exporter, Filter, configurations, event, parse_time};
+use crate::config::STATE_FOLDER;
+use crate::control::Owner;
 use crate::store::Store;
 
 #[derive(clap::Subcommand)]
@@ -100,6 +102,13 @@ async fn export(dir: &Path, filter: &Filter, format: ExportFormat, with_configur
 }
 
 async fn archive(dir: &Path, before: Timestamp) -> Done {
+    // Each archive is the only copy of its rows from the moment that it is written, so none may be root's.
+    if let Some(Owner { user, .. }) = Owner::of(dir) {
+        let form = format!("runuser -u \"$(id -nu {})\" -- gatewright audit archive …", user.as_raw());
+        return Err(
+            format!("the owner of {STATE_FOLDER} could not read root's archives; use `{form}`").into()
+        );
+    }
     let (store, settings) = (connect(dir).await?, settings(dir)?);
     let (folder, bar) = (settings.archives(dir), progress(None, "rows"));
     let archiver =

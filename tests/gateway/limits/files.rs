@@ -105,3 +105,18 @@ async fn a_file_takes_up_to_64_mebibytes() {
         assert_has(&(check.stdout + &check.stderr), cause);
     }
 }
+
+#[tokio::test]
+async fn a_toml_file_takes_up_to_12_mebibytes_and_no_command_makes_it_longer() {
+    let (dir, roster) = (Dir::new(), "policies/roster.toml");
+    dir.write(roster, "#".repeat(12 << 20));
+    dir.ok(&["check"]).await;
+    assert_has(&dir.run(&["key", "new", "a"]).await.stderr, "over 12 MiB");
+    assert_eq!(dir.read(roster).len(), 12 << 20);
+    dir.write(roster, "#".repeat((12 << 20) + 1));
+    let check = dir.run(&["check"]).await;
+    assert_eq!(check.code, 2);
+    [roster, "over 12 MiB"]
+        .iter()
+        .for_each(|part| assert_has(&format!("{}{}", check.stdout, check.stderr), part));
+}
