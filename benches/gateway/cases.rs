@@ -65,8 +65,8 @@ pub fn over_budget() -> Case {
 /// Each with the small call that is most like it.
 pub fn beside_small() -> [[Case; 2]; 4] {
     [
-        [with_token(), small()],
         [many_policies(), small()],
+        [with_token(), small()],
         [query(), in_session()],
         [automation(), in_session()],
     ]

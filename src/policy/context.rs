@@ -127,7 +127,10 @@ fn long(count: usize) -> Option<Value> {
 }
 
 fn over_rate(rules: &[&Rule], empty: &[SmolStr]) -> Value {
-    let ids = rules.iter().flat_map(|rule| rule.meters_read("over_rate"));
+    let ids = rules
+        .iter()
+        .filter(|rule| rule.attributes.has("over_rate"))
+        .flat_map(|rule| rule.meters_read("over_rate"));
     Value::record_arc(Arc::new(ids.map(|id| (id.clone(), empty.contains(id).into())).collect()), None)
 }
 

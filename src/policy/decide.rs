@@ -169,7 +169,7 @@ impl Slice<'_> {
     ) {
         self.with_evaluator(rules, context::build(self.policies, rules, facts, args), |evaluator| {
             for rule in rules {
-                let condition = rule.policy.non_scope_constraints();
+                let condition = rule.condition.as_deref();
                 each(
                     rule,
                     condition.map_or(Holds::Yes, |condition| {

@@ -20,8 +20,8 @@ pub struct Index {
     after_equals: HashMap<EntityUID, usize>,
     /// By action and resource.
     bucket_numbers: HashMap<(Anchor, Anchor), usize>,
-    /// Rules by principal.
-    buckets: Vec<HashMap<Anchor, Vec<usize>>>,
+    /// Each rule after its principal, in that order.
+    buckets: Vec<Vec<(Anchor, usize)>>,
 }
 
 impl Index {
@@ -38,12 +38,13 @@ impl Index {
             };
             for action in actions {
                 let bucket = *index.bucket_numbers.entry((action, resource)).or_insert(index.buckets.len());
-                index.buckets.resize_with(index.bucket_numbers.len(), HashMap::default);
+                index.buckets.resize_with(index.bucket_numbers.len(), Vec::new);
                 if let Some(rules) = index.buckets.get_mut(bucket) {
-                    rules.entry(principal).or_default().push(number);
+                    rules.push((principal, number));
                 }
             }
         }
+        index.buckets.iter_mut().for_each(|rules| rules.sort_unstable());
         index
     }
 
@@ -76,7 +77,8 @@ impl Index {
         let mut found = Vec::with_capacity(16);
         for bucket in target.buckets.iter().filter_map(|number| self.buckets.get(*number)) {
             for principal in subject.anchors.iter().copied().map(Some).chain([None]) {
-                found.extend_from_slice(bucket.get(&principal).map_or(&[][..], Vec::as_slice));
+                let from = bucket.iter().skip(bucket.partition_point(|(anchor, _)| *anchor < principal));
+                found.extend(from.map_while(|(anchor, rule)| (*anchor == principal).then_some(*rule)));
             }
         }
         found.sort_unstable();
@@ -87,8 +89,7 @@ impl Index {
     /// The same for all subjects together.
     pub fn rules_on(&self, target: &Target) -> Vec<usize> {
         let buckets = target.buckets.iter().filter_map(|number| self.buckets.get(*number));
-        let found =
-            std::collections::BTreeSet::from_iter(buckets.flat_map(HashMap::values).flatten().copied());
+        let found = std::collections::BTreeSet::from_iter(buckets.flatten().map(|(_, rule)| *rule));
         found.into_iter().collect()
     }
 

@@ -3,6 +3,7 @@
 mod annotations;
 mod budgets;
 mod cause;
+mod compact;
 mod context;
 mod convert;
 mod decide;

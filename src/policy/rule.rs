@@ -8,11 +8,12 @@ use cedar_policy_core::ast::{
     Policy, PrincipalOrResourceConstraint as Constraint, Var,
 };
 use cedar_policy_core::parser::parse_policyset;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use miette::Diagnostic;
 use smol_str::{SmolStr, format_smolstr};
 
 use super::annotations::{Annotations, Written};
+use super::compact::Compactor;
 use super::entities::Target;
 use super::reads::Reads;
 use super::{INVARIANTS_FOLDER, STANDARD_FILE, context, names};
@@ -22,9 +23,11 @@ pub struct Rule {
     /// Its `@id`, or else its file and line.
     pub id: SmolStr,
     pub policy: Policy,
+    effect: Effect,
     pub annotations: Annotations,
     pub reads: Reads,
-    /// What it reads of `args`. Rules that read the same share one, which then stays in the cache.
+    /// For the decision: its `when` and `unless` clauses, and what they read of `args`. Diagnostics use the originals.
+    pub condition: Option<Arc<Expr>>,
     pub arguments_read: Option<Arc<Reads>>,
     /// The context attributes that it reads, as a set of bits.
     pub attributes: context::Attributes,
@@ -51,7 +54,7 @@ pub struct Scope {
 
 /// The rules of all files, the standard ones first.
 pub fn parse_all(files: &[Arc<SourceFile>], problems: &mut Problems) -> Vec<Rule> {
-    let (mut rules, mut shared) = (Vec::new(), HashSet::default());
+    let (mut rules, mut compactor) = (Vec::new(), Compactor::default());
     for file in files {
         if file.text.is_empty() {
             problems.push(Problem::new(file, 0..0, "the file is empty").severity(Severity::Warning));
@@ -66,7 +69,7 @@ pub fn parse_all(files: &[Arc<SourceFile>], problems: &mut Problems) -> Vec<Rule
                 }
                 rules.extend(
                     set.policies()
-                        .filter_map(|policy| problems.take(Rule::new(policy.clone(), file, &mut shared))),
+                        .filter_map(|policy| problems.take(Rule::new(policy.clone(), file, &mut compactor))),
                 );
             }
             Err(errors) => errors.iter().for_each(|error| problems.push(from_cedar(error, file, 0..0))),
@@ -98,24 +101,15 @@ pub fn from_cedar(error: &dyn Diagnostic, file: &Arc<SourceFile>, fallback: Rang
 }
 
 impl Rule {
-    fn new(
-        policy: Policy,
-        file: &Arc<SourceFile>,
-        shared: &mut HashSet<Arc<Reads>>,
-    ) -> Result<Rule, Problem> {
+    fn new(policy: Policy, file: &Arc<SourceFile>, compactor: &mut Compactor) -> Result<Rule, Problem> {
         let mut annotations = Annotations::of(&policy, file)?;
         annotations.shadow |= file.name.starts_with(INVARIANTS_FOLDER);
         let span = policy.loc().map_or(0..0, |loc| loc.start()..loc.end());
         let reads = policy.non_scope_constraints().map(Reads::of_context).unwrap_or_default();
-        let arguments_read = reads.of("args").map(|reads| {
-            let reads = Arc::new(reads.without_spans());
-            shared.get(&reads).cloned().unwrap_or_else(|| {
-                shared.insert(Arc::clone(&reads));
-                reads
-            })
-        });
         Ok(Rule {
-            arguments_read,
+            effect: policy.effect(),
+            condition: policy.non_scope_constraints().map(|condition| compactor.condition(condition)),
+            arguments_read: reads.of("args").map(|reads| compactor.arguments(reads)),
             id: annotations
                 .id
                 .clone()
@@ -137,7 +131,7 @@ impl Rule {
     }
 
     pub fn is_permit(&self) -> bool {
-        self.policy.effect() == Effect::Permit
+        self.effect == Effect::Permit
     }
 
     /// The ids that it reads in `over_rate` or `spent`.
