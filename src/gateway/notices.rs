@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use super::live::Live;
 use super::{List, Message, Visit};
 use crate::digest::{Digest, sha256};
-use crate::mcp::{Answer, LISTS, Members};
+use crate::mcp::{LISTS, Members};
 use crate::policy::ServerAction;
 use crate::upstream::{Changes, Notice};
 
@@ -165,11 +165,6 @@ impl Listener {
             1 => vec![self.visit.list(List::Prompts)],
             _ => vec![self.visit.list(List::Resources), self.visit.list(List::Templates)],
         };
-        sha256(
-            &answers
-                .iter()
-                .flat_map(|(Answer::Result(text) | Answer::Error(text))| sha256(text))
-                .collect::<Vec<u8>>(),
-        )
+        sha256(&answers.iter().flat_map(|answer| sha256(answer.text())).collect::<Vec<u8>>())
     }
 }

@@ -212,7 +212,7 @@ impl Refusal {
 impl From<AuditUnavailable> for Refusal {
     fn from(_: AuditUnavailable) -> Refusal {
         let (kind, status) = (RefusalKind::AuditUnavailable, StatusCode::SERVICE_UNAVAILABLE);
-        Refusal::new(kind, status, "audit_unavailable", "The audit cannot be written", TRY_LATER)
+        Refusal::new(kind, status, AuditUnavailable::REASON, "The audit cannot be written", TRY_LATER)
     }
 }
 

@@ -132,7 +132,8 @@ impl Gateway {
         let recorded = self.audit.record(entry.clone(), changes).await;
         if let Err(unavailable) = recorded.and(std::mem::replace(&mut lock.turn, OwnTurn::NONE).end().await) {
             if self.is_replica() {
-                (entry.result, entry.details.reason) = (Outcome::Error, Some("audit_unavailable".into()));
+                (entry.result, entry.details.reason) =
+                    (Outcome::Error, Some(AuditUnavailable::REASON.into()));
                 self.audit.later(Some(entry), Vec::new());
                 self.doubt_configuration();
             }
